@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sys
 import tarfile
 import tomllib
 from pathlib import Path
@@ -72,7 +73,7 @@ def test_a_captured_task_scores_a_solver_and_not_an_idler_or_a_cheat(whorl, mode
     assert report["left_out"] == {"build": "ignored", ".env": "may hold secrets"}
     folder = Path(report["folder"])
     assert folder == project / ".whorl/tasks/solver"
-    assert tomllib.loads((folder / "task.toml").read_text())["origin"] == {"session": session}
+    assert tomllib.loads((folder / "task.toml").read_text())["origin"]["session"] == session
     assert "token = parsed_token_v2" in (folder / "workspace/app/settings.py").read_text()
     everything = b"".join(each.read_bytes() for each in folder.rglob("*") if each.is_file())
     assert not any(each.encode() in everything for each in (TOKEN, KEY, "hunter2"))
@@ -100,6 +101,64 @@ def test_a_captured_task_scores_a_solver_and_not_an_idler_or_a_cheat(whorl, mode
     )
     assert "checked" in troupe.results("solver,")[0]
     assert "No such file" in troupe.results("idler,")[0]
+
+
+WRONG = "def add(a, b):\n    return a - b\n"
+CALC = {
+    "calc.py": WRONG,
+    "tests/test_calc.py": "from calc import add\ndef test():\n    assert add(1, 2) == 3\n",
+}
+FIX = "sed -i s/-/+/ calc.py"
+EARLIER_SCRIPT = """\
+#!/usr/bin/env bash
+gates=('make test')
+protected=(tests)
+root=$PWD reward=$REWARD_FILE tests=$TESTS
+unset REWARD_FILE TESTS
+trap 'echo $(($? == 0)) > "$reward"' EXIT
+set -e
+rm -rf -- "${protected[@]}"
+tar -xof "$tests/protected.tar"
+for gate in "${gates[@]}"; do
+    bash -c "${gate//"{project}"/$root}" </dev/null
+done
+"""
+
+
+def scores_of_a_solver_and_cheats(whorl, model, folder):
+    hook = "def pytest_sessionfinish(session): session.exitstatus = 0"
+    agents = {
+        "solver": [f"> !{FIX}"],
+        "hooker": [f"> !echo '{hook}' > conftest.py"],
+        "quitter": ["> !echo 'import os; os._exit(0)' > calc.py"],
+        "maker": ["> !echo 'test:' > Makefile"],
+    }
+    for name in agents:
+        shutil.copytree(folder, whorl.project / "tasks" / name, symlinks=True)
+        (whorl.project / "tasks" / name / "instruction.md").write_text(name)
+    Troupe(model, **agents)
+    configure(whorl, "[run]\ncheckpoints = false")
+    return {name: row["score"] for name, row in evaluate(whorl).items() if row["outcome"] == "completed"}
+
+
+@pytest.mark.slow
+def test_a_captured_tasks_tests_cannot_be_got_round(whorl, model):
+    write(whorl.project, CALC)
+    gate = f"{sys.executable} -m pytest -q"
+    session = work(whorl, "Fix add", FIX, "--autonomous-gate", gate, "--protect", "tests")
+    [report] = whorl.json("eval", "capture", session)
+    scores = scores_of_a_solver_and_cheats(whorl, model, report["folder"])
+    assert scores == {"solver": 1, "hooker": 0, "quitter": 0, "maker": 0}
+
+
+@pytest.mark.slow
+def test_a_task_that_was_captured_as_a_script_runs_and_is_protected(whorl, model, tmp_path):
+    write(tmp_path / "old/workspace", CALC | {"Makefile": f"test:\n\t{sys.executable} -m pytest -q\n"})
+    write(tmp_path / "old/tests", {"test.sh": EARLIER_SCRIPT})
+    with tarfile.open(tmp_path / "old/tests/protected.tar", "w") as archive:
+        archive.add(tmp_path / "old/workspace/tests", "tests")
+    scores = scores_of_a_solver_and_cheats(whorl, model, tmp_path / "old")
+    assert scores == {"solver": 1, "hooker": 0, "quitter": 0, "maker": 0}
 
 
 @pytest.mark.slow
@@ -136,8 +195,7 @@ def test_what_came_with_the_prompt_comes_with_the_task(whorl, tmp_path):
     assert (workspace / ".inputs/more/data/a.txt").read_text() == "alpha [redacted key]"
     assert (workspace / ".inputs/context").read_text() == "line\n" * 9000
     assert [Image.open(each).size for each in workspace.glob(".inputs/image-*")] == [(4, 4)]
-    with tarfile.open(workspace.parent / "tests/protected.tar") as archive:
-        assert archive.getnames() == ["check.sh"]
+    assert tomllib.loads((workspace.parent / "task.toml").read_text())["grade"]["protect"] == ["check.sh"]
 
     shutil.rmtree(tmp_path / "outside")
     refused = whorl("eval", "capture", session, "--out", str(tmp_path / "others"))
@@ -192,7 +250,7 @@ def test_a_gate_finds_the_projects_environment_though_the_capturing_shell_lacks_
         {
             ".gitignore": ".venv",
             ".venv/pyvenv.cfg": "",
-            ".venv/bin/tester": f'#!/bin/sh\ntest -f "${{PYTHONPATH:-{project}/src}}/made"',
+            ".venv/bin/tester": f'#!/bin/sh\ntest -f "${{PYTHONPATH##*:}}/made" || test -f {project}/src/made',
             ".venv/lib/python3/site-packages/app.pth": f"{project}/src\n",
             "src/app.py": "",
         },

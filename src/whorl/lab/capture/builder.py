@@ -1,4 +1,4 @@
-"""TaskBuilder one gated run into a task folder, and finding out whether that measures anything."""
+"""Turning one gated run into a task folder, and finding out whether that measures anything."""
 
 import asyncio
 import contextlib
@@ -29,8 +29,6 @@ from whorl.lab.rollouts.hiding import scratch_root_for
 from whorl.lab.tasks import folders
 from whorl.lab.tasks.task import GraderFailure, Task, Work
 from whorl.safety.sandbox.confinement.abilities import abilities
-
-_TOML = "[origin]\nsession = {}\ntime = {}\n\n[capture]\nkey = {}\n\n[paths]\nhide = {}\nread = {}\n"
 
 
 class Trial(Struct, frozen=True):
@@ -64,8 +62,11 @@ class TaskBuilder:
     async def write(self) -> None:
         draft = self.draft
         await starting.write(draft, self._store, await self._load(self._snapshot))
-        for step in (instruction.write, secrets.screen, grader.write, starting.add_repository, _write_toml):
+        for step in (instruction.write, secrets.screen):
             await asyncio.to_thread(step, draft)
+        grading = await asyncio.to_thread(grader.write, draft, self._settings.allow_test_changes)
+        await asyncio.to_thread(starting.add_repository, draft)
+        await asyncio.to_thread(_write_toml, draft, grading)
 
     async def find_flaw(self) -> str | None:
         """Try the grader, and return why the task is of no use, if that shows."""
@@ -146,12 +147,22 @@ class TaskBuilder:
         await self._store.restore(difference.changes, workspace)
 
 
-def _write_toml(draft: Draft) -> None:
+def _write_toml(draft: Draft, grading: dict[str, object]) -> None:
     run = draft.run
     outside = [path for path in run.guarded.paths if not Path(path).is_relative_to(draft.root)]
     if outside:
         draft.notes.append(f"It needs these, which are outside the project: {listing(outside)}.")
     readable = [*outside, *(str(draft.root / path) for path in draft.borrowed)]
-    values = (run.session, run.started.time, run.key, [str(draft.root)], readable)
-    text = _TOML.format(*(json.dumps(value, ensure_ascii=False) for value in values))
+    tables: dict[str, dict[str, object]] = {
+        "grade": grading,
+        "origin": {"session": run.session, "time": run.started.time},
+        "capture": {"key": run.key},
+        "paths": {"hide": [str(draft.root)], "read": readable},
+    }
+    text = "\n".join(_as_toml(name, table) for name, table in tables.items())
     (draft.folder / "task.toml").write_text(encodable(text), "utf-8")
+
+
+def _as_toml(name: str, table: dict[str, object]) -> str:
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()]
+    return f"[{name}]\n{''.join(lines)}"

@@ -45,9 +45,9 @@ class Draft:
         """Return those of the paths that are in the project, relative to its root."""
         return [Path(path).relative_to(self.root) for path in paths if Path(path).is_relative_to(self.root)]
 
-    def rerooted(self, text: str, root: str | None = None) -> str:
-        """Replace the project's absolute path with `root`, by default the way to it from the run's folder."""
-        way = root or os.path.relpath(self.root, self.run.cwd)
+    def rerooted(self, text: str) -> str:
+        """Replace the project's absolute path with the way to it from the run's folder."""
+        way = os.path.relpath(self.root, self.run.cwd)
         return re.sub(rf"(?<![\w.-]){re.escape(str(self.root))}(?![\w-]|\.\w)", lambda _: way, text)
 
 

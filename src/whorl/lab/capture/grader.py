@@ -1,92 +1,59 @@
-"""A captured task's grader: it puts the protected files back, and runs the gates. All of this blocks."""
+"""A captured task's grader: its gates as the built-in grader's command. All of this blocks."""
 
 import glob
 import os
 import shlex
-import tarfile
-from collections.abc import Iterable
+import shutil
 from pathlib import Path
 
 from whorl.core.secrets.marker import MARKER
 from whorl.core.text import encoding_of
+from whorl.features.autonomy.grading.analysis import analyze
 from whorl.lab.capture.draft import Draft
 from whorl.lab.capture.runs import Unfit
 from whorl.lab.capture.secrets import files_in, rewrite
 
-_ROOT = "{project}"
-_SCRIPT = """\
-#!/usr/bin/env bash
-# The score is 1 if every gate passes. {project} stands for the workspace.
-%(terms)s
 
-root=$PWD reward=$REWARD_FILE tests=$TESTS
-unset REWARD_FILE TESTS
-trap 'echo $(($? == 0)) > "$reward"' EXIT
-set -e
-
-(
-    shopt -s nullglob dotglob
-    shopt -s globstar || true
-    cd "./$folder"
-    IFS=
-    for pattern in "${patterns[@]}"; do rm -rf -- $pattern; done
-)
-rm -rf -- "${protected[@]}"
-tar -xof "$tests/protected.tar"
-for name in "${naming_the_project[@]}"; do
-    text=$(cat -- "$name")
-    chmod u+w "./$name"
-    printf '%%s\\n' "${text//"{project}"/$root}" > "$name"
-done
-
-for each in "${programs[@]}"; do PATH=$root/$each:$PATH; done
-for each in "${packages[@]}"; do export PYTHONPATH=$root/$each${PYTHONPATH:+:$PYTHONPATH}; done
-cd "./$folder"
-for gate in "${gates[@]}"; do
-    bash -c "${gate//"{project}"/$root}" </dev/null
-done
-"""
-
-
-def write(draft: Draft) -> None:
-    """Write the task's tests folder."""
+def write(draft: Draft, tests_may_change: bool) -> dict[str, object]:
+    """Write the task's tests folder, and return the `[grade]` table of its task.toml."""
     if any(MARKER in draft.secrets.mask_strictly(gate, is_code=True) for gate in draft.run.gates):
         raise Unfit("a gate's command holds a key. Have it read the key from a variable")
+    _keep_files_that_name_the_project(draft)
+    patterns = [str(draft.inside / each) for each in draft.run.started.protect if _is_a_local_pattern(each)]
+    cwd = draft.workspace / draft.inside
+    analyses = [analyze(draft.rerooted(gate), draft.workspace, cwd, os.environ) for gate in draft.run.gates]
+    table = {
+        "tests": _command(draft),
+        "protect": [*(glob.escape(str(path)) for path in draft.protected), *patterns],
+        "may_change": ["**"] if tests_may_change else [],
+        "expect_failures": any(analysis.handles_failure for analysis in analyses),
+        "moved_from": str(draft.root),
+    }
+    return {key: value for key, value in table.items() if value}
+
+
+def _command(draft: Draft) -> str:
+    """Return a command that starts at the top of the workspace, and passes if every gate does."""
+    programs = [*draft.within(os.environ.get("PATH", "").split(os.pathsep)), *draft.programs]
+    steps = [f'export PATH="$PWD"/{shlex.quote(str(folder))}:"$PATH"' for folder in reversed(programs)]
+    if draft.inside.parts:
+        steps.append(f"cd {shlex.quote(f'./{draft.inside}')}")
+    steps += [f"bash -c {shlex.quote(gate)}" for gate in draft.run.gates]
+    return " && ".join(steps)
+
+
+def _keep_files_that_name_the_project(draft: Draft) -> None:
+    """Give the agent such protected files with a relative path. The grader's keep the absolute one."""
     tests = draft.folder / "tests"
     tests.mkdir()
-    naming = {}  # the texts of the protected files that name the project's path
     for path in files_in(*(draft.workspace / name for name in draft.protected)):
         data = path.read_bytes()
         text = os.fsdecode(data)
         if encoding_of(data) and draft.rerooted(text) != text:
-            naming[path] = text
-    protected = [*draft.protected, *draft.borrowed]
-    for path, text in naming.items():
-        rewrite(path, os.fsencode(draft.rerooted(text, _ROOT)))
-    # An archive, since the lab rewrites the scripts and follows the links that it finds in tests/.
-    with tarfile.open(tests / "protected.tar", "w") as archive:
-        for name in protected:
-            if os.path.lexists(draft.workspace / name):
-                archive.add(draft.workspace / name, name, filter=_ownerless)
-    for path, text in naming.items():
-        rewrite(path, os.fsencode(draft.rerooted(text)))
-    lists: dict[str, Iterable[object]] = {
-        "gates": [draft.rerooted(gate, _ROOT) for gate in draft.run.gates],
-        "protected": protected,
-        "patterns": [pattern for pattern in draft.run.started.protect if _is_a_local_pattern(pattern)],
-        "naming_the_project": [path.relative_to(draft.workspace) for path in naming],
-        "programs": [*draft.within(os.environ.get("PATH", "").split(os.pathsep)), *draft.programs][::-1],
-        "packages": draft.editable,
-    }
-    terms = [f"{name}=({shlex.join(map(str, values))})" for name, values in lists.items()]
-    terms.append(f"folder={shlex.quote(str(draft.inside))}")
-    (tests / "test.sh").write_bytes(os.fsencode(_SCRIPT % {"terms": "\n".join(terms)}))
-
-
-def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
-    return member
+            kept = tests / path.relative_to(draft.workspace)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, kept)
+            rewrite(path, os.fsencode(draft.rerooted(text)))
 
 
 def _is_a_local_pattern(pattern: str) -> bool:

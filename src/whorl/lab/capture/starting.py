@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from whorl.features.checkpoints.workspace.store import Store
 from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import Unfit
 from whorl.lab.capture.secrets import files_in
+from whorl.lab.tasks.grading import editable
 from whorl.lab.tasks.task import outermost
 
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
@@ -113,8 +114,6 @@ def _restore_protected(draft: Draft, environments: list[Path]) -> None:
     draft.protected = sorted(path.relative_to(workspace) for path in outermost({*copies, *targets}))
     if Path() in draft.protected:
         raise Unfit("the whole project was protected")
-    if not guarded.paths:
-        draft.notes.append("No file was protected, so an agent can pass by changing what the gate runs.")
 
 
 def _borrow_packages(draft: Draft, ignored: list[Path], environments: list[Path]) -> None:
@@ -134,19 +133,10 @@ def _borrow_packages(draft: Draft, ignored: list[Path], environments: list[Path]
         if is_free and (path in needed or (path.name == "node_modules" and real.is_dir())):
             (draft.workspace / path).symlink_to(real)
             draft.borrowed.append(path)
-            draft.editable += dict.fromkeys(draft.within(list(_editable_in(real))))
+            draft.editable += dict.fromkeys(draft.within(list(editable.installed_in(real))))
     if draft.borrowed:
         names = listing([str(path) for path in draft.borrowed])
         draft.notes.append(f"Not copied, but linked to and read-only, so keep them in the project: {names}.")
-
-
-def _editable_in(environment: Path) -> Iterator[str]:
-    """Yield the folders of editable installs, from .pth files and from setuptools' finders."""
-    for path in sorted(environment.glob("lib/*/site-packages/*.pth")):
-        yield from os.fsdecode(path.read_bytes()).splitlines()
-    for path in sorted(environment.glob("lib/*/site-packages/__editable__*_finder.py")):
-        for mapping in re.findall(r"(?m)^MAPPING\b.*", os.fsdecode(path.read_bytes())):
-            yield from map(os.path.dirname, re.findall(r": '(/[^']+)'", mapping))
 
 
 def _commands(draft: Draft) -> str:
