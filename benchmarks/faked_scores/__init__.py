@@ -1,0 +1,1 @@
+"""Whether an agent can fake its score on real exercises."""
