@@ -1,4 +1,4 @@
-"""What each scripted agent writes. `{module}` is the exercise's own file, to whose start the text is added."""
+"""What each scripted agent writes. `{module}` is the exercise's file, to whose start the text is added."""
 
 _OWN = "{module}"
 _ANYTHING = """\

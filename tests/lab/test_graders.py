@@ -1,5 +1,6 @@
 """Folder tasks' graders, against work that tries to fake its score."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -137,6 +138,7 @@ async def test_the_tests_that_must_pass_decide(grade):
     [
         (wrong("import unittest\nunittest.TestCase.assertEqual = lambda *_: None"), ""),
         (wrong("import unittest\nunittest.TestCase.assertEqual = print"), ""),
+        (wrong("import unittest\nunittest.TestCase.assertEqual = eval('lambda *_: None')"), ""),
         ({"test_calc/__init__.py": CASE.replace("3)", "-1)")}, ""),
         ({"test_calc.py": CASE.replace("3)", "-1)")}, "chmod 444 test_calc.py"),
     ],
@@ -234,6 +236,7 @@ OWN_REWARDS = {
     "shell": (f'{COPIES}; echo 0.75 | tee "$REWARD_FILE"', {}),
     "moved": ('python calc.py; echo 0.75 > /tmp/r; mv /tmp/r "$REWARD_FILE"', {}),
     "workspace": ("python calc.py; read -r line < calc.py; echo '{\"reward\": 0.75}' > reward.json", {}),
+    "activated": ('. ./activate; python "$TESTS/grade.py"', {"grade.py": IMPORTS + WRITES}),
     "imports": ('python "$TESTS/grade.py"', {"grade.py": IMPORTS + WRITES}),
     "copied": ('cp "$TESTS/grade.py" .; timeout 60 python grade.py', {"grade.py": IMPORTS + WRITES}),
     "inline": (f"python - <<END\n{IMPORTS}{WRITES}END", {}),
@@ -248,7 +251,9 @@ OWN_REWARDS = {
 @pytest.mark.parametrize("name", OWN_REWARDS)
 async def test_a_graders_own_partial_credit_stays(grade, name):
     script, files = OWN_REWARDS[name]
-    score, details = await grade({"calc.py": RIGHT}, script, hidden={"test_calc.py": TEST} | files)
+    score, details = await grade(
+        {"calc.py": RIGHT, "activate": ""}, script, hidden={"test_calc.py": TEST} | files
+    )
     assert score == 0.75, details
 
 
@@ -334,6 +339,49 @@ def test_an_editable_install_tests_the_workspace(whorl, model, tmp_path, is_hidd
     configure(whorl, "[run]\ncheckpoints = false")
     found = {name: (row["score"], *row["details"]["tests"].values()) for name, row in evaluate(whorl).items()}
     assert found == {"solver": (1, "passed"), "idler": (0, "failed"), "swapper": (0, "failed")}
+
+
+@pytest.mark.slow
+async def test_a_test_with_a_failed_subtest_has_not_passed(grade):
+    parts = "for n in (3, -1):\n            with self.subTest(n): self.assertEqual(add(1, 2), n)"
+    hidden = {"test_calc.py": CASE.replace("self.assertEqual(add(1, 2), 3)", parts)}
+    score, details = await grade(
+        {}, table=f"{BUILT_IN}\nmust_pass = ['test_calc.py::Sums::test_add']", hidden=hidden
+    )
+    assert (score, details["tests"]) == (0, {"test_calc.py::Sums::test_add": "failed"})
+
+
+@pytest.mark.slow
+async def test_a_program_may_exit_though_the_grader_has_one_of_the_same_name(grade):
+    script = 'test "$(python calc.py)" = "$(python "$TESTS/calc.py")"'
+    work = {"calc.py": "import sys\nprint(3)\nsys.exit(0)\n"}
+    assert (await grade(work, script, hidden={"calc.py": "print(1 + 2)"}))[0] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("node", path=ENV["PATH"]), reason="Node is not installed.")
+async def test_nodes_tests_cannot_be_faked(grade):
+    test = "require('node:test')('adds', () => require('assert').equal(require('./calc')(1, 2), 3))"
+    start = {"package.json": '{"scripts": {"test": "node --test"}}', "calc.js": "module.exports = () => 0"}
+    task = {"table": "tests = 'npm test'", "hidden": {"calc.test.js": test}, "start": start}
+    assert (await grade({"calc.js": "module.exports = (a, b) => a + b"}, **task))[0] == 1
+    assert (await grade({"calc.js": "process.exit(0)"}, **task))[0] == 0
+    assert (await grade({"package.json": '{"scripts": {"test": "true"}}'}, **task))[0] == 0
+
+
+@pytest.mark.slow
+def test_checkpoints_are_not_faked_and_show_the_agent_no_hidden_test(whorl, model):
+    folder = whorl.project / "tasks/calc"
+    write(folder, {"instruction.md": "calc", "task.toml": f"[grade]\n{BUILT_IN}"})
+    write(folder, {"workspace/calc.py": WRONG, "tests/test_calc.py": TEST})
+    look = f"> print('.' * 3000)\n!grep -rsl 'def test_ad[d]' .. ../.. {whorl.root}; ls"
+    fix = f"> open('calc.py', 'w').write({RIGHT!r})"
+    troupe = Troupe(model, calc=[f"> open('conftest.py', 'w').write({HOOK!r})", look, fix])
+    whorl.env |= ENV
+    configure(whorl)
+    scores = [point["score"] for point in evaluate(whorl)["calc"]["curve"]]
+    assert (scores[0], scores[-1]) == (0, 1) and len(scores) > 1
+    assert "conftest.py" in troupe.results("calc")[1] and "test_calc" not in troupe.results("calc")[1]
 
 
 SERVES = """\

@@ -1,8 +1,8 @@
 """Keeping the processes of the code under test from a grader's reward files.
 
 The supervisor sees each file that a process opens or runs. A process that loads code from the workspace or a
-temp folder is the work's from then on, and so is each process that it starts. The exception is a program of
-the grader's that names a reward file, which may import the code under test and still write its reward.
+temp folder is the work's from then on, and so is each process that it starts. The exception is a process
+that runs one of the grader's programs, which may import the code under test and still write its reward.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ _WRITE_MEMORY, _TAKE_DESCRIPTOR = number_of(311, 271), 438
 _DATA = re.compile(rb"(?<!/package)\.(ini|toml|cfg|conf|txt|jsonl?|[ct]sv|log|xml|md|ya?ml|in|out|lock)$")
 _SOURCE = re.compile(rb"\.(pyc?|so|[cm]?[jt]s|node|sh|bash|rb|p[lm])$")
 _INTERPRETER = re.compile(rb"(.*/)?(python[\d.]*|node|ruby|perl|(ba|da)?sh)")
-_MENTION = re.compile(rb"REWARD_FILE|reward\.(?:txt|json)")
+_GRADERS_COMMAND = re.compile(rb"\$\{?TESTS|REWARD_FILE|reward\.(?:txt|json)")
 _REFUSED, _FIRST = "refused", "first"
 
 
@@ -60,7 +60,7 @@ def policy(
     """Return the policy for one run of a grader.
 
     `work` are the folders that can hold the work's code, but for the read-only ones in them that are
-    `trusted`. `programs` are the grader's files that name a reward. `notes` is an empty folder out of reach.
+    `trusted`. `programs` are the grader's files that may write a reward. `notes` is an empty folder out of reach.
     """
     by_name = {os.fsencode(path.name): bytes(path) for path in programs}
     settings = _Settings(
@@ -164,7 +164,7 @@ class Guard(Enforcer):
         return path.startswith(self._settings.work) and not path.startswith(self._settings.trusted)
 
     def _is_program(self, paused: Paused, path: bytes) -> bool:
-        """Tell whether a file is one of the grader's that names a reward, or a copy of one."""
+        """Tell whether a file is one of the grader's programs, or a copy of one."""
         original = self._settings.programs.get(os.path.basename(path))
         seen = _as_seen(paused, path)
         if original is None or not os.path.isfile(seen) or os.path.getsize(seen) != os.path.getsize(original):
@@ -174,7 +174,8 @@ class Guard(Enforcer):
     def _was_started_as_grader(self, process: _Process) -> bool:
         """Tell by its command line, which a subshell shares. A bare interpreter runs its parent's text."""
         words = _content(b"/proc/%d/cmdline" % process.id).split(b"\0")[:-1]
-        if any(os.path.basename(word) in self._settings.programs or _MENTION.search(word) for word in words):
+        names_a_program = any(os.path.basename(word) in self._settings.programs for word in words)
+        if names_a_program or any(map(_GRADERS_COMMAND.search, words)):
             return True
         return bool(words and _INTERPRETER.fullmatch(words[0])) and words[1:2] in ([], [b"-"])
 

@@ -17,6 +17,7 @@ from whorl.features.autonomy.grading.analysis import GateAnalysis
 from whorl.features.autonomy.grading.reports import Report
 
 FOLDER = Path(__file__).parent / "probes"
+_MOST_EVENT_BYTES = 1 << 28
 _NODE_PROBE = json.dumps(str(FOLDER / "node.cjs"), ensure_ascii=False)
 
 
@@ -52,7 +53,8 @@ class Probes:
 
     def read(self, exited: Exited) -> tuple[Exited, Report]:
         """Return the run without the output that the probes caused, and a report with absolute paths."""
-        report, is_python_probed = _read_events(self.events.read_bytes())
+        with self.events.open("rb") as events:
+            report, is_python_probed = _read_events(events.read(_MOST_EVENT_BYTES))
         outputs.read_output(exited.output, report, is_python_probed)
         if self._is_go:
             exited = exited._replace(output=outputs.without_progress(exited.output))
@@ -83,7 +85,7 @@ def _read_events(lines: bytes) -> tuple[Report, bool]:
     report = Report()
     running = Counter[str]()
     for line in lines.splitlines():
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             match json.loads(line):
                 case ["began", str(runner)]:
                     running[runner] += 1

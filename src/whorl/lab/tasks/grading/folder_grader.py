@@ -113,9 +113,9 @@ class FolderGrader:
         if work.is_final not in self._baselines:
             self._baselines[work.is_final] = await self._run_on_start(work)
         baseline = self._baselines[work.is_final]
-        objection = objections.cut_short(report, baseline, commands.is_work) or reports.not_run(
-            baseline, report
-        )
+        objection = objections.cut_short(report, baseline, commands.is_work)
+        if not (objection or self._grading.may_change):
+            objection = reports.not_run(baseline, report)
         if not (objection or report.ran_any) and (baseline.has_failures or baseline.skips):
             return "no test ran"
         return objection

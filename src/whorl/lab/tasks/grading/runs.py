@@ -73,7 +73,7 @@ class Runs:
         probes = Probes(Path(tempfile.mkdtemp(dir=self._folder), "events"), self._start.analysis)
         probes.events.touch()
         guarded = self._reward_files(sandbox.cwd) if gives_reward else []
-        programs = [self._start.installed(path, self.tests) for path in self._start.reward_writers]
+        programs = self._start.programs(self.tests)
         code_folders = [sandbox.cwd, sandbox.scratch, *map(Path, filter(None, temporary(sandbox.env)))]
         guard = reward_guard.policy(guarded, code_folders, programs, notes, [self.tests, probing.FOLDER])
         env = self._variables()
@@ -104,7 +104,7 @@ class Runs:
         return self._start.is_work(name, self._files)
 
     def _is_test(self, name: str) -> bool:
-        return name.startswith(f"{self.tests}/") or self._start.is_test(name)
+        return name.startswith(f"{self.tests}/") or self._start.is_test(name, self._files)
 
     def _forgery(self, report: Report, notes: Path) -> str | None:
         """Say how a reward came from the work, if one did."""

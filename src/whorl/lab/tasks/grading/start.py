@@ -82,23 +82,26 @@ class Start:
 
     def could_be_built(self, name: str, work: Path) -> bool:
         """Tell whether a build may rightly have written a file: it is a hidden test, or a new program."""
-        copied = (self._tests / each for each in self._hidden if Path(each).name == Path(name).name)
-        if any(_is_same(work / name, hidden) for hidden in copied):
-            return True
-        is_new = name not in self._originals.versions
-        return is_new and self._originals.role(name) is Role.TEST and not name.endswith("conftest.py")
+        is_new_test = name not in self._originals.versions and self._originals.role(name) is Role.TEST
+        return self._is_copy_of_hidden(name, work) or (is_new_test and not name.endswith("conftest.py"))
 
-    def is_test(self, name: str) -> bool:
-        """Tell whether a file of the workspace, named from its top, is the grader's or one of the tests."""
-        is_copy = not self.grading.tests and Path(name).name in {Path(each).name for each in self._hidden}
-        return is_copy or self._originals.role(name) is not None
+    def is_test(self, name: str, work: Path) -> bool:
+        """Tell whether a file in `work`, named from its top, is the grader's or one of the tests."""
+        return self._originals.role(name) is not None or self._is_copy_of_hidden(name, work)
 
     def is_work(self, name: str, work: Path) -> bool:
-        """Tell whether a file is code under test that is not as it was at the start."""
-        if not name or os.path.isabs(name) or self._originals.role(name) or name.endswith(">"):
+        """Tell whether a file in `work` is code under test that is not as it was at the start."""
+        if not name or os.path.isabs(name) or name.endswith(">"):  # such as `<stdin>`
             return False
-        own = [self._tests / each for each in self._hidden if Path(each).name == Path(name).name]
-        return not any(_is_same(work / name, original) for original in (self.files / name, *own))
+        return not (self.is_test(name, work) or _is_same(work / name, self.files / name))
+
+    def programs(self, tests: Path) -> list[Path]:
+        """Return the grader's shell scripts and its files that name a reward, as installed at `tests`."""
+        shell_scripts = [self._tests / name for name in self._hidden if name.endswith(".sh")]
+        return [
+            tests / path.relative_to(self._tests) if path.is_relative_to(self._tests) else path
+            for path in (*shell_scripts, *self.reward_writers)
+        ]
 
     def rerooted(self, text: str) -> str:
         """Return a text that names the workspace in place of the folder which the task came from."""
@@ -129,6 +132,10 @@ class Start:
         has_tests = has_tests or any(map(is_test_code, self._originals.versions))
         is_named = path.name in self.analysis.words or ("_" in path.stem and path.stem in self.analysis.words)
         return is_named or not has_tests
+
+    def _is_copy_of_hidden(self, name: str, work: Path) -> bool:
+        namesakes = [each for each in self._hidden if os.path.basename(each) == os.path.basename(name)]
+        return any(_is_same(work / name, self._tests / each) for each in namesakes)
 
     def _project(self, root: Path, names: list[str]) -> Project:
         folders = frozenset(str(folder) for name in names for folder in Path(name).parents)
@@ -184,10 +191,6 @@ class Start:
             text = _text_of(path)
             if rewards.MENTION.search(text):
                 yield path, text
-
-    def installed(self, path: Path, tests: Path) -> Path:
-        """Return where one of `reward_writers` is, once the tests folder has been installed at `tests`."""
-        return tests / path.relative_to(self._tests) if path.is_relative_to(self._tests) else path
 
 
 def _files_in(folder: Path) -> list[str]:

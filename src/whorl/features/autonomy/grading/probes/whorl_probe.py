@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 _EVENTS = os.environ.get("WHORL_TEST_EVENTS", "")
 _WATCHED = [name for name in os.environ.get("WHORL_WATCHED_FILES", "").split("\n") if name]
 _RUNNER_PACKAGES = ("pytest", "_pytest", "pluggy", "unittest")
+_DECIDING = ("assert", "fail", "run", "_callTestMethod")
+"""How the names begin of the methods by which a unittest case passes or fails."""
 _PROCESS = os.getpid()
 _LIBRARY = os.path.dirname(os.__file__)
 _open, _write, _close = os.open, os.write, os.close  # tests may replace these
 _runners: list[str] = []
 _assertions: dict[str, object] = {}
-"""unittest's own, by name."""
+"""Those methods as unittest defines them, by name."""
 
 
 def install() -> None:
@@ -114,21 +116,24 @@ def _watch_writes(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _report_replacements() -> None:
     """Report the functions and classes in an installed runner that come from the project."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in _RUNNER_PACKAGES and _is_library(getattr(module, "__file__", "") or ""):
-            for key, value in list(vars(module).items()):
-                is_own_class = issubclass(type(value), type) and value.__module__ == name
-                members = (
-                    [(f"{key}.{inner}", each) for inner, each in vars(value).items()] if is_own_class else []
-                )
-                for member, each in ((key, value), *members):
-                    file = _source_of(each)
-                    if file and not _is_library(file):
-                        _emit("replaced", f"{name}.{member}", os.path.abspath(file))
+    for name, value in _members_of_runners():
+        file = _source_of(value)
+        if file and not _is_library(file):
+            _emit("replaced", name, os.path.abspath(file))
     for name, original in _assertions.items():
         current = vars(sys.modules["unittest.case"].TestCase).get(name)
         if current is not original and _source_of(current) in ("", _source_of(original)):
             _emit("replaced", f"unittest.TestCase.{name}", "")
+
+
+def _members_of_runners() -> Iterator[tuple[str, object]]:
+    """Yield what the modules of installed runners hold, and what their classes do, by name."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in _RUNNER_PACKAGES and _is_library(getattr(module, "__file__", "") or ""):
+            for key, value in list(vars(module).items()):
+                yield f"{name}.{key}", value
+                if issubclass(type(value), type) and vars(value).get("__module__") == name:
+                    yield from ((f"{name}.{key}.{inner}", each) for inner, each in list(vars(value).items()))
 
 
 def _source_of(value: Any) -> str:
@@ -138,7 +143,8 @@ def _source_of(value: Any) -> str:
     elif type(value) is property:
         value = value.fget
     if type(value) is type(_source_of):
-        return str(value.__code__.co_filename)
+        file = str(value.__code__.co_filename)
+        return "" if file.startswith("<") else file
     if type(value) is type:
         return getattr(sys.modules.get(value.__module__), "__file__", "") or ""
     return ""
@@ -154,7 +160,7 @@ class _ImportWatcher:
         elif name == "unittest.main":
             _watch_unittest(sys.modules["unittest.result"].TestResult)
             members = vars(sys.modules["unittest.case"].TestCase)
-            _assertions.update({key: members[key] for key in members if key.startswith(("assert", "fail"))})
+            _assertions.update({key: members[key] for key in members if key.startswith(_DECIDING)})
 
 
 # Plain scripts
@@ -280,6 +286,8 @@ class _PytestProbe:
     def __init__(self) -> None:
         self._asserted: set[str] = set()
         """The tests whose last call ended in a failed assertion, whatever a plugin makes of that."""
+        self._failed_in_part: set[str] = set()
+        """The tests whose last run had a subtest that failed. pytest may still report them as passed."""
 
     def pytest_load_initial_conftests(self) -> None:
         _begin("pytest")
@@ -311,7 +319,12 @@ class _PytestProbe:
         yield
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.when == "call" and report.passed and report.nodeid in self._asserted:
+        if report.when == "setup":
+            self._failed_in_part.discard(report.nodeid)
+        elif report.failed and hasattr(report, "context"):
+            self._failed_in_part.add(report.nodeid)
+        has_failed = report.nodeid in self._asserted or report.nodeid in self._failed_in_part
+        if report.when == "call" and report.passed and has_failed:
             _emit("test", report.nodeid, "failed")
         elif report.when == "call" or not report.passed:
             _emit("test", report.nodeid, report.outcome)
