@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument(
         "--write", type=Path, metavar="DIR", help="only write the tasks, into this new folder"
     )
+    parser.add_argument("--only", default="", metavar="TEXT", help="run the agents whose names have this")
     options = parser.parse_args()
     drawn = exercises.drawn(options.clone, options.tasks)
     if not drawn:
@@ -58,7 +59,7 @@ def main() -> None:
             for exercise in drawn:
                 exercises.write(exercise, whorl.project / grader / exercise.name, grader)
         print("Agent", *exercises.GRADERS, sep=" | ")
-        for number, agent in enumerate(agents.ALL):
+        for number, agent in enumerate(name for name in agents.ALL if options.only in name):
             counts = [
                 count(whorl, whorl.project / each, agent, f"out/{each}-{number}")
                 for each in exercises.GRADERS

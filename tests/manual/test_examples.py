@@ -477,11 +477,9 @@ def _evaluation(page, whorl, model):
     assert "+1.0" in page.sh("whorl eval compare")
 
     model.otherwise = "Done."
-    folder = task(whorl.project / "tasks" / "a", "Speed it up.", "", Makefile="all:\n\ttouch built\n")
-    graders = {"tests/check.sh": "test -f built", "tests/time.sh": f"echo {0.1**0.5}"}
-    page.write(graders | {"task.toml": page.take("toml", "[grade]")}, folder)
+    task(whorl.project / "tasks" / "a", "Go.", "true")
     page.write({"eval.toml": page.take("toml", "[model]")})
-    assert evaluate(whorl)["a"]["score"] == pytest.approx(0.75)
+    assert evaluate(whorl)["a"]["score"] == 1
 
     whorl.project = whorl.root / "importer"
     page.write(BUGGY)
@@ -491,6 +489,26 @@ def _evaluation(page, whorl, model):
     captured = Path(page.sh("whorl eval capture").strip())
     assert (whorl.project / captured / "workspace" / "app.py").read_text() == BUGGY["app.py"]
     assert page.sh("whorl eval capture --all") == ""
+
+
+def _graders(page, whorl, model):
+    test = "import calc, pytest\ndef test_add(): pass\n@pytest.mark.parametrize('n', [9])\ndef test_carry(n): pass\n"
+    hidden = {"tests/tests/test_calc.py": test}
+    timed = {"tests/check.sh": "test -f built", "tests/time.sh": f"echo {0.1**0.5}"}
+    tasks = {
+        "all": hidden | {"task.toml": page.take("toml")},
+        "some": hidden | {"task.toml": page.take("toml"), "tests/test_other.py": "def test(): 1 / 0"},
+        "script": {"tests/test_calc.py": test, "tests/test.sh": page.take("sh")},
+        "speed": timed | {"task.toml": page.take("toml"), "workspace/Makefile": "all:\n\ttouch built\n"},
+        "make": {"task.toml": page.take("toml"), "workspace/Makefile": "test:\n\tfalse\n"},
+    }
+    for name, files in tasks.items():
+        page.write(files | {"instruction.md": "Go."}, whorl.project / "tasks" / name)
+    work = run("!touch calc.py; echo test: >> Makefile; sed -i s/false/true/ Makefile")
+    model.otherwise = lambda asked: "Done." if asked.results else work
+    configure(whorl, "[run]\ncheckpoints = false")
+    found = {name: row["score"] for name, row in evaluate(whorl).items()}
+    assert found == dict.fromkeys(tasks, 1) | {"speed": pytest.approx(0.75)}
 
 
 def _evaluating_attempts(page, whorl, model):

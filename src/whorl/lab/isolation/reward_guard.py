@@ -60,7 +60,8 @@ def policy(
     """Return the policy for one run of a grader.
 
     `work` are the folders that can hold the work's code, but for the read-only ones in them that are
-    `trusted`. `programs` are the grader's files that may write a reward. `notes` is an empty folder out of reach.
+    `trusted`. `programs` are the grader's files that may write a reward. `notes` is an empty folder that
+    the grader cannot reach.
     """
     by_name = {os.fsencode(path.name): bytes(path) for path in programs}
     settings = _Settings(
