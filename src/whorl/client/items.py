@@ -137,6 +137,20 @@ class Attempts(Item, tag="attempts"):
     """The number of the attempt whose work the session has."""
 
 
+class Offer(Item, tag="offer"):
+    """Something that the user may do with one key or click.
+
+    It stands until they send a message, the session is rewound, or an event ends it or makes another.
+    """
+
+    text: str
+    """What to show in place of the event's title, which names a command for the shell."""
+    action: str
+    """What it does, in words that follow "to"."""
+    command: str
+    """The slash command that does it."""
+
+
 class Event(Item, tag="event"):
     """Something that happened around the conversation. Most features need no other item.
 
@@ -168,6 +182,8 @@ class Event(Item, tag="event"):
     """The id of the question that it closes."""
     attempts: Attempts | None = None
     """The attempts that it is about, for a front end that can show them side by side."""
+    offer: Offer | None = None
+    ends_offer: bool = False
 
     @classmethod
     def of_text(cls, kind: Kind, text: str, **fields: Any) -> Event:

@@ -78,7 +78,7 @@ def run(words: list[str], home: Home) -> int:
         places = agent_files.in_project(Path.cwd()) + agent_files.outside_project(os.environ.get("HOME"))
         agents = agent_files.discover(places if is_wanted else (), _warn)
         answer = user_actions.perform(
-            harness, options.action, options.id, [*skills.values(), *agents.values()]
+            harness, options.action, options.id, [*skills.values(), *agents.values()], whole
         )
     for problem in harness.problems:
         _warn(problem)

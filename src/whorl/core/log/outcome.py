@@ -17,6 +17,7 @@ from whorl.core.log.entries import (
     Withdrawn,
 )
 from whorl.core.log.fold import Fold
+from whorl.core.log.lessons import Learned, LessonsDropped
 from whorl.core.log.questions import Asked, OpenQuestions
 from whorl.core.log.run_entries import Autonomy, GateRan, RunEnded, RunStarted
 from whorl.core.log.schedules import TICK
@@ -42,6 +43,8 @@ class WorkOutcome(Fold):
     """Whether an autonomous run has begun, and has not ended."""
     is_scheduled: bool = False
     """Whether a schedule began the work."""
+    began: float = 0.0
+    """When the task was given, or 0 for the session's first."""
     halt: Halt | None = None
     answer: str = ""
     ending: int = 0
@@ -54,6 +57,7 @@ class WorkOutcome(Fold):
     files: dict[str, None] = {}
     """The absolute paths of the first files that it changed, in order."""
     has_more_files: bool = False
+    learned: Learned | None = None
     first_retry: Retry | None = None
     last_retry: Retry | None = None
     """This and `first_retry` are of the model calls that have failed since the last reply."""
@@ -96,12 +100,12 @@ class WorkOutcome(Fold):
             case Queued():
                 self.queued.add(entry.key)
                 if entry.source == "user":
-                    self._user_spoke()
+                    self._user_spoke(entry)
             case Withdrawn():
                 self.queued.discard(entry.key)
             case Input():
                 if entry.source == "user" and entry.key is None:
-                    self._user_spoke()
+                    self._user_spoke(entry)
                 if entry.source == "user" or (entry.source == TICK and not self.wants_reply):
                     self.is_scheduled = entry.source == TICK
                 self.queued.discard(entry.key or "")
@@ -132,15 +136,19 @@ class WorkOutcome(Fold):
                 self.is_in_run = False
             case ChangeSet():
                 self._note_files(entry)
+            case Learned():
+                self.learned = entry
+            case LessonsDropped():
+                self.learned = None
             case Rewound() | Forked():
-                self._forget_task()
+                self._forget_task(entry)
                 self.halt = self.first_retry = self.last_retry = None
                 self.wants_reply = self.is_in_run = False
 
-    def _user_spoke(self) -> None:
+    def _user_spoke(self, entry: Entry) -> None:
         """Note a message of the user's. After an answer, it is a new task."""
         if self.ending and not (self.halt or self.is_in_run):
-            self._forget_task()
+            self._forget_task(entry)
         self._go_on()
 
     def _go_on(self) -> None:
@@ -155,7 +163,9 @@ class WorkOutcome(Fold):
         self.wants_reply = False
         self.first_retry = self.last_retry = None
 
-    def _forget_task(self) -> None:
+    def _forget_task(self, entry: Entry) -> None:
+        self.began = entry.time
+        self.learned = None
         self.ending = 0
         self.answer = ""
         self.gates = {}

@@ -40,7 +40,7 @@ class Recap(NamedTuple):
 
 
 def recap(header: Header, summary: SessionSummary, status: Status, bill: Bill) -> Recap:
-    """Return the outcome, the open questions, the gates, the changed files and the cost."""
+    """Return the outcome, the open questions, the gates, the changed files, the lessons and the cost."""
     outcome = summary.outcome
     location = summary.location
     cwd = location.cwd(header)
@@ -53,6 +53,8 @@ def recap(header: Header, summary: SessionSummary, status: Status, bill: Bill) -
         total = len(outcome.files)
         over = "over " if outcome.has_more_files else ""
         lines.append(f"Changed {over}{count(total, 'file')}: {listed(names, total)}")
+    if outcome.learned:
+        lines.append(outcome.learned.line)
     lines.append(f"Session cost: {bill.cost_text}, for {count(bill.usage.total, 'token')}.")
     if location.ended:
         lines.append(f"Its work has been {location.ended.how}.")

@@ -28,7 +28,7 @@ from whorl.core.log.store import folder_of
 from whorl.core.log.transcript import excerpt
 from whorl.core.messages import words_of
 
-_VERSION = 9
+_VERSION = 10
 
 
 class Named(Entry, frozen=True, tag="named"):

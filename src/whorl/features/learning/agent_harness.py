@@ -9,6 +9,7 @@ from whorl.agent.feature import Feature
 from whorl.agent.roles import AttemptRole
 from whorl.agent.storage import StorageRole
 from whorl.core.home import Home
+from whorl.features.learning.harness import usage
 from whorl.features.learning.harness.store import Harness, session_ledger, shared_ledgers
 
 
@@ -40,3 +41,4 @@ class AgentHarness(Feature, AttemptRole, StorageRole):
         old_ledger, _ = shared_ledgers(home.harness, old)
         new_ledger, _ = shared_ledgers(home.harness, new)
         new_ledger.absorb(old_ledger)
+        usage.move(old_ledger, new_ledger)

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.agent.interfaces import Rewinding
+from whorl.agent.status import outcome_of
 from whorl.core.errors import UsageError
+from whorl.core.log.lessons import LessonsDropped
 from whorl.features.learning import model_edits, stubs
 from whorl.features.learning.agent_harness import fresh_harness, harness_of
 from whorl.features.learning.exchanges import Exchanges
@@ -18,7 +20,7 @@ from whorl.features.learning.harness import digest, formatting, ranking, undoing
 from whorl.features.learning.harness.edit_requests import EditRequest, new_id
 from whorl.features.learning.harness.records import USER, Kind, Refinement, Scope
 from whorl.features.learning.harness.store import Found, Harness, PastEdit
-from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed
+from whorl.features.learning.harness.usage import HarnessShown, HarnessUsed, fingerprints_of
 from whorl.features.learning.skills import Skills
 
 _FIELDS = {"title", "content", "code", "check", "about_user", "model", "thinking", "limits"}
@@ -34,11 +36,14 @@ class Editing(Feature):
         "asks you to remember, and lessons that cost you effort: `help(rlm.harness)`."
     )
 
-    @command("harness", slash="harness", any_agent=True)
+    @command(stubs.perform, slash="harness", any_agent=True)
     async def perform(self, action: user_actions.UserAction = "list", id: str | None = None) -> str:
         """What has been learned: list, show, history, rollback, release, pin, unpin, delete or curate."""
         folders = await self.agent.feature(Skills).described()
         answer = await asyncio.to_thread(user_actions.perform, harness_of(self.agent), action, id, folders)
+        learned = outcome_of(self.agent).learned
+        if action == "rollback" and learned and id == learned.refinement:
+            self.agent.append(LessonsDropped(answer.data[0]["refinement"]))
         return answer.text
 
     @command(stubs.write, hidden=True)
@@ -86,7 +91,7 @@ class Editing(Feature):
     async def get(self, kind: Kind, id: str) -> dict[str, Any] | None:
         harness = await fresh_harness(self.agent)
         if found := harness.usable(f"{kind}/{id}"):
-            self.agent.append(HarnessUsed((found.reference,), "read"))
+            self.agent.append(HarnessUsed.of(found, "read"))
             return self._entry_data(found)
         folder = await self.agent.feature(Skills).find(kind, id)
         if folder:
@@ -113,7 +118,9 @@ class Editing(Feature):
         ]
         folders.sort(key=lambda folder: -len(terms & ranking.terms(f"{folder['id']} {folder['content']}")))
         if query is not None and found:
-            self.agent.append(HarnessShown(tuple(match.reference for match in found), "search"))
+            references = tuple(match.reference for match in found)
+            fingerprints = fingerprints_of(match.entry for match in found)
+            self.agent.append(HarnessShown(references, "search", fingerprints=fingerprints))
         return [*await asyncio.to_thread(lambda: list(map(self._entry_data, found))), *folders[:limit]]
 
     @command(stubs.overview, hidden=True)
@@ -172,6 +179,9 @@ class Editing(Feature):
         author = model_edits.author(agent)
         made = await asyncio.to_thread(harness_of(agent).commit, requests, author, "a cell")
         model_edits.announce(agent, made)
+        model_edits.record_sources(agent, made)
+        if not agent.root.busy:
+            agent.root.wake()  # so that the user is told, though the model has answered
         for past in made:
             agent.feature(Rewinding).note_lasting_effect("Lessons changed", f"edit {past.change.edit.id}")
         return made

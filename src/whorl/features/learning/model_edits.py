@@ -18,7 +18,7 @@ from whorl.core.text import clip, encodable
 from whorl.features.learning import exchanges
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
-from whorl.features.learning.harness import screening
+from whorl.features.learning.harness import screening, usage
 from whorl.features.learning.harness.edit_requests import Change, EditRequest, fields_of
 from whorl.features.learning.harness.records import DAY, GAINS, Action, Evidence, HarnessEntry, Kind, Scope
 from whorl.features.learning.harness.store import Harness, PastEdit
@@ -72,6 +72,19 @@ def announce(agent: Agent, made: Sequence[PastEdit]) -> None:
                 f"{entry.awaits} scope: whorl harness check {ledger.name}/{entry.key} "
                 "--eval CONFIG --apply"
             )
+
+
+def record_sources(agent: Agent, made: Sequence[PastEdit]) -> None:
+    """Record the work that each new text came from, so that its run counts neither for nor against it."""
+    changes = [past.change for past in made]
+    known = {change.before.fingerprint for change in changes if change.before}
+    for edit in (change.edit for change in changes):
+        if edit.after and edit.after.fingerprint not in known:
+            work = edit.evidence
+            span = (work.first, work.last) if work.session == work.root else (work.moment, work.moment)
+            source = usage.Source(edit.after.fingerprint, work.root, *span)
+            line = usage.Line(round(agent.clock.now(), 3), work.root, source=source)
+            usage.record_for_hints(harness_of(agent), line)
 
 
 async def quarantine(agent: Agent, requests: Sequence[EditRequest]) -> None:

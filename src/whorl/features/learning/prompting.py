@@ -17,6 +17,7 @@ from whorl.features.learning import exchanges, model_edits
 from whorl.features.learning.agent_harness import harness_of
 from whorl.features.learning.exchanges import Exchanges
 from whorl.features.learning.harness import digest, undoing, usage
+from whorl.features.learning.harness.digest import Digest
 from whorl.features.learning.harness.ranking import Ranking
 from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.store import PastEdit
@@ -75,14 +76,13 @@ class Prompting(Feature, TurnRole, LifecycleRole, DigestRole):
         )  # those that the task names are sure of room
         budget = self._budget
 
-        def compose() -> tuple[digest.Digest, dict[str, int]]:
+        def compose() -> tuple[Digest, dict[str, int]]:
             cursors = {ledger.name: ledger.length for ledger in harness.refresh().ledgers if ledger.length}
             return digest.compose(harness.ranked(query), folders, budget), cursors
 
         made, cursors = await asyncio.to_thread(compose)
         self._report_problems()
-        shown = HarnessShown(harness.references(made.shown), "digest", cursors, made.left_out)
-        return encodable(made.text), [shown] if cursors else []
+        return encodable(made.text), [self._record_of(made, "digest", cursors)] if cursors else []
 
     async def before_request(self) -> Proposal:
         if citations := await self.at_rest():
@@ -137,7 +137,7 @@ class Prompting(Feature, TurnRole, LifecycleRole, DigestRole):
         harness = harness_of(self.agent).refresh()
         cursors = {ledger.name: ledger.length for ledger in harness.ledgers}
         changed: dict[str, HarnessEntry] = {}
-        gone: dict[str, None] = {}
+        gone: dict[str, str] = {}
         for ledger in harness.ledgers:
             for place in reversed(range(told.get(ledger.name, 0), cursors[ledger.name])):
                 _, before, edit = PastEdit(ledger, place).change
@@ -147,17 +147,24 @@ class Prompting(Feature, TurnRole, LifecycleRole, DigestRole):
                 if found and found.entry != before:
                     changed[edit.key] = found.entry
                 elif before and (before.status == "active" or before.standing) and not found:
-                    gone[f"{before.kind} [{before.id}]"] = None
+                    gone[edit.key] = f"{before.kind} [{before.id}]"
         heading = "The harness has changed. These now hold:"
         made = digest.compose(Ranking.of(changed.values()), (), self._budget, heading)
         parts = [made.text]
         if gone:
-            withdrawn = f"These no longer hold, so disregard them: {', '.join(gone)}."
+            withdrawn = f"These no longer hold, so disregard them: {', '.join(gone.values())}."
             parts.append(clip_middle(withdrawn, self._budget + 200))
-        shown = HarnessShown(harness.references(made.shown), "notice", cursors, made.left_out)
+        shown = self._record_of(made, "notice", cursors, tuple(gone))
         if text := "\n\n".join(filter(None, parts)):
             return [Notice("harness", encodable(text)), shown]
         return [shown] if any(length != told.get(name, 0) for name, length in cursors.items()) else ()
+
+    def _record_of(
+        self, made: Digest, how: str, cursors: dict[str, int], withdrawn: tuple[str, ...] = ()
+    ) -> HarnessShown:
+        references = harness_of(self.agent).references(made.shown)
+        fingerprints = usage.fingerprints_of(made.shown)
+        return HarnessShown(references, how, cursors, made.left_out, fingerprints, withdrawn)
 
     async def _quarantine_late(self) -> None:
         """Quarantine the entries that were saved before a violation came to light, as at a gate."""

@@ -60,6 +60,8 @@ class Refined(Entry, frozen=True, tag="refined"):
     refinement: str | None = None
     by_user: bool = False
     """Whether the user's own command waits for it, and prints `text`."""
+    is_reported_later: bool = False
+    """Whether the line at the end of the work will tell the user of its edits."""
 
     forks = False
 

@@ -31,6 +31,7 @@ from whorl.features.learning.refinement_state import (
     RefinePlanned,
     Trigger,
 )
+from whorl.features.learning.reporting import Reporting
 
 _TRIGGERS: dict[Trigger, str] = {
     "user": "a request from the user",
@@ -40,6 +41,8 @@ _TRIGGERS: dict[Trigger, str] = {
     "correction": "a correction by the user",
     "compaction": "a compaction",
 }
+_OUTCOME_WAITS = 120
+"""Seconds from a refinement's request for which the session still counts as working."""
 _FLAGS = ("--preview", "--apply", "--discard", "--session", "--project", "--global")
 
 
@@ -55,12 +58,12 @@ class Refining(Feature, TurnRole, LifecycleRole):
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:
         if isinstance(entry, Refined):
-            is_news = not entry.by_user and entry.status in ("applied", "failed")
+            is_news = not (entry.by_user or entry.is_reported_later) and entry.status in ("applied", "failed")
             return items.Event.of_text(
                 "error" if entry.status == "failed" else "refinement",
                 entry.text,
                 level="status" if is_news else "transcript",
-                rows=8,
+                rows=0 if entry.is_reported_later else 8,
                 label=f"Refinement: {entry.status}",
                 output_of=stubs.refine.name if entry.by_user else "",
             )
@@ -73,6 +76,12 @@ class Refining(Feature, TurnRole, LifecycleRole):
     @property
     def has_background_work(self) -> bool:
         return bool(self._state.pending) and self.agent.is_awake
+
+    def delays_outcome(self) -> bool:
+        """Hold the recap's notification for a while, so that it can say what was learned."""
+        state = self._state
+        oldest = self.agent.clock.now() - _OUTCOME_WAITS
+        return not self.agent.one_shot and any(state.asked[ask].time > oldest for ask in state.pending)
 
     async def before_request(self) -> Proposal:
         # Other causes wait until the agent has recovered, since how it did so is what there is to learn.
@@ -88,7 +97,9 @@ class Refining(Feature, TurnRole, LifecycleRole):
         self._plan_soon()
         for ask in state.planned:
             if not state.awaits_user(ask):
-                return [await self._apply(ask)]
+                refined = await self._apply(ask)
+                # Together, since a session that `-p` has left is unloaded as soon as it has refined.
+                return [refined, *await self.agent.feature(Reporting).at_rest()]
         return ()
 
     async def settle(self, final: bool) -> None:
@@ -226,10 +237,12 @@ class Refining(Feature, TurnRole, LifecycleRole):
         if not made:
             return _unchanged(ask, planned)
         model_edits.announce(agent, made)
+        model_edits.record_sources(agent, made)
         lines = [f"Refined the harness. {planned.summary}".strip()]
         lines += (f"  {formatting.headline(past.change)}" for past in made)
         lines.append(f"To undo it: /harness rollback {name}")
-        return replace(_ending(ask, "applied", "\n".join(lines)), refinement=name)
+        refined = _ending(ask, "applied", "\n".join(lines))
+        return replace(refined, refinement=name, is_reported_later=not (refined.by_user or agent.parent))
 
 
 def _split_flags(words: str) -> tuple[list[str], str]:

@@ -128,7 +128,7 @@ class Skills(Feature, KernelRole):
     async def source(self, name: str) -> dict[str, Any]:
         found = (await fresh_harness(self.agent)).usable(f"skill/{name}")
         if found and found.entry.code:
-            self.agent.append(HarnessUsed((found.reference,), "imported"))
+            self.agent.append(HarnessUsed.of(found, "imported"))
             return {"code": found.entry.code}
         folder = await self.folder(name)
         if folder and folder.module:
@@ -148,12 +148,12 @@ class Skills(Feature, KernelRole):
         agent = self.agent
         harness = await fresh_harness(agent)
         if found := harness.usable(f"skill/{name}"):
-            reference = found.reference
+            used = HarnessUsed.of(found, "invoked")
             text = found.entry.content
             if found.entry.code:
                 text += f"\n\nIts code is preloaded as `{name}`."
         elif folder := await self.folder(name):
-            reference = folder.reference
+            used = HarnessUsed((folder.reference,), "invoked")
             text = await asyncio.to_thread(folder.instructions)
         elif out_of_use := harness.find(name, "skill"):
             state = out_of_use[0].entry.state(agent.clock.now())
@@ -163,7 +163,7 @@ class Skills(Feature, KernelRole):
             raise UsageError(f"There is no skill {name!r}.{suggest(name, names) or ' /harness lists them.'}")
         request = request or "Follow this skill."
         message = queued(encodable(f'<skill name="{name}">\n{text}\n</skill>\n\n{request}'))
-        agent.append(HarnessUsed((reference,), "invoked"), message)
+        agent.append(used, message)
         agent.start()
         return Started(message.key, f"Using the skill {name}.")
 

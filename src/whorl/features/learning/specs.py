@@ -38,7 +38,7 @@ class Specs(Feature, SubagentSpecs):
         harness = harness_of(self.agent)
         if found := harness.usable(f"subagent/{name}"):
             spec = msgspec.convert(found.entry, SubagentSpec, from_attributes=True)
-            return spec, HarnessUsed((found.reference,), "spawned")
+            return spec, HarnessUsed.of(found, "spawned")
         if name in self._files and name in self._from_files:
             return self._from_files[name], HarnessUsed((self._files[name].reference,), "spawned")
         known = [*(entry.id for entry in harness.all_usable("subagent")), *self._files]

@@ -254,6 +254,23 @@ class Event(Block):
         return with_gutter(strips, mark, colour if self.kind == "note" else f"bold {colour}")
 
 
+class Offered(Event):
+    """An event with something that the user may do. It names the key while that works, and else a command."""
+
+    def __init__(self, kind: "items.Kind", offer: items.Offer) -> None:
+        super().__init__(kind, "")
+        self.offer = offer
+        self.name_key(None)
+
+    def name_key(self, key: str | None) -> None:
+        offer = self.offer
+        how = f"Press {key} to {offer.action}." if key else f"To {offer.action}: {offer.command}"
+        title = f"{offer.text} {how}"
+        if title != self.title:
+            self.title = title
+            self.changed()
+
+
 class Fault(Event):
     """Why a call to the model gave no reply."""
 

@@ -212,6 +212,8 @@ class Conversation(Widget):
                 self.transcript.move((self.transcript.size.height - 2) * (1 if key == "pagedown" else -1))
             case "ctrl+o":
                 self.transcript.toggle_all()
+            case "f8":
+                self._take_offer()
             case "ctrl+f":
                 self.search.open()
             case "ctrl+g" if is_empty and self.questions.question and self.questions.question.kind == "plan":
@@ -236,6 +238,15 @@ class Conversation(Widget):
         self.questions.expect_answer()
         self.transcript.follow()
         self.attempt(send())
+
+    def _take_offer(self) -> None:
+        """Do what the transcript offers. Its key is one that no typing or editing sends."""
+        model = self.session.model
+        if offered := model.offered:
+            model.end_offer()  # at once, so that a key that repeats acts only once
+            self._changed()
+            self.transcript.follow()
+            self.attempt(self._slash_commands.run(offered.offer.command))
 
     async def _edit_plan(self) -> None:
         """Open the plan in the user's editor, and leave the command that approves their version."""
@@ -299,6 +310,8 @@ class Conversation(Widget):
         session = self.session
         self._frame = None
         self._last_frame = time.monotonic()
+        if session.model.offered:
+            session.model.offered.name_key("F8")
         if self.transcript.model is session.model:
             self.transcript.changed()
         else:

@@ -23,7 +23,8 @@ Esc, Ctrl+C  interrupt                      ↑           queue, then history
 PgUp, PgDn   scroll                         Ctrl+O      unfold all; click one
 ←            the Agents View                drag        copy
 Ctrl+F       search the conversation        Esc Esc     rewind to a cell
-@file        attach                         !cmd        shell; !! hides it"""
+@file        attach                         !cmd        shell; !! hides it
+F8           drop what was just learned"""
 
 
 @dataclass

@@ -12,6 +12,7 @@ from whorl.frontends.tui.blocks import (
     Edit,
     Event,
     Fault,
+    Offered,
     Reasoning,
     Spawns,
     UserMessage,
@@ -30,6 +31,8 @@ class TranscriptModel:
     """The entry before the first that it has, or 0."""
     blocks: list[Block] = field(default_factory=list)
     is_open: bool = False
+    offered: Offered | None = None
+    """The block whose offer stands."""
     _cells: dict[str, Cell] = field(default_factory=dict)
     """Those with no result yet, by call."""
     _orphans: dict[str, Cell] = field(default_factory=dict)
@@ -94,9 +97,16 @@ class TranscriptModel:
         match logged.item:
             case items.Event(kind="retry") | items.Halt(reason="failed"):  # each quotes the fault before it
                 self._drop_fault()
+            case items.Message() | items.Rewind() | items.Event(ends_offer=True):
+                self.end_offer()
         for block in blocks:
             block.entry = logged.id
             self.add(block)
+
+    def end_offer(self) -> None:
+        if self.offered:
+            self.offered.name_key(None)
+        self.offered = None
 
     def _blocks_of(self, item: items.Item | None) -> list[Block]:
         match item:
@@ -121,6 +131,10 @@ class TranscriptModel:
                 return [EndedRound(item, round)]
             case items.Event(attempts=items.Attempts()) if item.child:  # the panel above the prompt has it
                 return []
+            case items.Event(offer=items.Offer() as offer):
+                self.end_offer()
+                self.offered = Offered(item.kind, offer)
+                return [self.offered]
             case items.Event(level="status" | "line" | "transcript"):
                 return [Event(item.kind, item.title, item.detail, item.rows)]
             case items.Failure() if item.kind != "cancelled":

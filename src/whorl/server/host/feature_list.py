@@ -39,6 +39,8 @@ from whorl.features.learning.editing import Editing
 from whorl.features.learning.prompting import Prompting
 from whorl.features.learning.quarantine import SkillQuarantine
 from whorl.features.learning.refining import Refining
+from whorl.features.learning.reporting import Reporting
+from whorl.features.learning.run_counting import RunCounting
 from whorl.features.learning.skills import Skills
 from whorl.features.learning.specs import Specs
 from whorl.features.mcp.feature import Mcp
@@ -129,6 +131,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Mcp,
     Edits,
     Hooks,  # at rest: after goals and gates, so that Stop hooks run only when the agent would stop
+    Reporting,  # at rest: after all that could send the agent back to work
     Checkpoints,
     # These need no particular place.
     Overview,
@@ -155,6 +158,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Merging,
     ProjectPython,
     Notes,
+    RunCounting,
     # Add a feature here, unless it must be asked before one of the above.
     Appendix,  # so that the user's words end the system prompt
     Compaction,  # after all that add to the request, so that it measures it as it will be sent

@@ -12,9 +12,13 @@ from whorl.core.text import clip, count
 from whorl.core.text import table as in_columns
 from whorl.features.learning.harness.agent_files import Described
 from whorl.features.learning.harness.edit_requests import IDENTITY, Change, fields_of
+from whorl.features.learning.harness.hints import Hint
 from whorl.features.learning.harness.records import HarnessEntry
 from whorl.features.learning.harness.store import Found, PastEdit
 from whorl.features.learning.harness.usage import Tally
+
+_SIDES = {"WITH": "with_it", "WITHOUT": "without_it"}
+_ONLY_HINTS = "These are hints and not proof, since the tasks differed. `whorl harness check` measures."
 
 
 def entry_data(found: Found, now: float) -> dict[str, Any]:
@@ -81,11 +85,16 @@ def preview(change: Change) -> str:
 
 def table(entries: Sequence[dict[str, Any]]) -> str:
     """Return what `whorl harness list` prints, given the data of entries and folders."""
-    rows = [["ID", "KIND", "SCOPE", "STATUS", "SHOWN", "USED", "CHECK", "TITLE"]]
+    has_runs = any(_passed(entry, side) != "-" for entry in entries for side in _SIDES.values())
+    sides = _SIDES if has_runs else {}
+    rows = [["ID", "KIND", "SCOPE", "STATUS", "SHOWN", "USED", *sides, "CHECK", "TITLE"]]
     notes = []
+    if has_runs:
+        notes += ["WITH and WITHOUT say how many of this project's gated runs passed.", _ONLY_HINTS]
     for entry in entries:
         status = "pinned" if entry.get("pinned") and entry["status"] == "active" else entry["status"]
-        counts = (str(entry.get(name, "-")) for name in ("shown", "used"))
+        counts = [str(entry.get(name, "-")) for name in ("shown", "used")]
+        counts += (_passed(entry, side) for side in sides.values())
         scope = " ".join(filter(None, (entry["scope"], entry.get("session"))))
         title = " ".join(entry["content" if entry["scope"] == "folder" else "title"].split())
         unchecked = "awaited" if entry.get("awaits") else "-"
@@ -96,11 +105,11 @@ def table(entries: Sequence[dict[str, Any]]) -> str:
     return "\n".join((*in_columns(rows), *notes)) if entries else "The harness is empty."
 
 
-def entry_text(found: Found, tally: Tally, now: float) -> str:
+def entry_text(found: Found, tally: Tally, hint: Hint, now: float) -> str:
     ledger, entry = found
     use = f"shown in {count(len(tally.shown), 'session')}, used in {len(tally.used):,}"
     name = f"{ledger.scope} {entry.kind} {entry.id}, version {entry.version}"
-    return "\n".join((f"{name}: {entry.state(now)}; {use}", *_rows(entry)))
+    return "\n".join((f"{name}: {entry.state(now)}; {use}", *_hint_lines(hint), *_rows(entry)))
 
 
 def edit_text(data: dict[str, Any]) -> str:
@@ -119,6 +128,23 @@ def edit_text(data: dict[str, Any]) -> str:
     lines += (f"  {name}: {value}" for name, value in notes.items() if value)
     lines += (f"  outcome, by {outcome['author']}: {outcome['text']}" for outcome in data["outcomes"])
     return "\n".join((*lines, data["diff"]))
+
+
+def _passed(entry: dict[str, Any], side: str) -> str:
+    """Return how many runs passed, and of how many, as in "3/4"."""
+    counts = entry.get("hints", {}).get(side)
+    total = counts["passed"] + counts["failed"] if counts else 0
+    return f"{counts['passed']}/{total}" if total else "-"
+
+
+def _hint_lines(hint: Hint) -> list[str]:
+    sides = {"with it": hint.with_it, "without it": hint.without_it}
+    if hint.with_it_elsewhere.total:
+        sides["with it in other projects"] = hint.with_it_elsewhere
+    if not any(counts.total for counts in sides.values()):
+        return []
+    told = (f"{counts.passed:,} passed and {counts.failed:,} failed {side}" for side, counts in sides.items())
+    return [f"Gated runs: {'; '.join(told)}.", _ONLY_HINTS]
 
 
 def _rows(entry: HarnessEntry | None) -> list[str]:

@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
+from msgspec import to_builtins
+
 from whorl.core.errors import UsageError
 from whorl.features.learning.harness import curation, formatting, undoing, usage
 from whorl.features.learning.harness.agent_files import Described
 from whorl.features.learning.harness.edit_requests import EditRequest
+from whorl.features.learning.harness.hints import Hint, Hints
 from whorl.features.learning.harness.records import KINDS, USER
 from whorl.features.learning.harness.store import Found, Harness
 
@@ -28,12 +31,19 @@ class Answer(NamedTuple):
 
 
 def perform(
-    harness: Harness, action: UserAction, name: str | None, folders: Iterable[Described] = ()
+    harness: Harness,
+    action: UserAction,
+    name: str | None,
+    folders: Iterable[Described] = (),
+    whole: Harness | None = None,
 ) -> Answer:
-    """Carry out an action on the entry, edit, refinement or kind `name`. This blocks."""
+    """Carry out an action on the entry, edit, refinement or kind `name`. This blocks.
+
+    If `harness` has only some scopes, `whole` has all of them, for the counts of gated runs.
+    """
     harness.refresh()
     if action == "list":
-        return _list(harness, name, folders)
+        return _list(harness, name, folders, Hints(whole or harness))
     if action == "history":
         return _history(harness, name)
     if action == "curate":
@@ -43,7 +53,7 @@ def perform(
     if not name:
         raise UsageError(f"Say what to {action}, by its id.")
     if action == "show":
-        return _show(harness, name, folders)
+        return _show(harness, name, folders, Hints(whole or harness))
     if action == "rollback":
         edits = undoing.edits_named(harness, name)
         return _commit(harness, undoing.rolling_back(edits), f"rollback of {name}")
@@ -73,23 +83,24 @@ def find_one(harness: Harness, name: str) -> Found:
     return found[0]
 
 
-def _list(harness: Harness, kind: str | None, folders: Iterable[Described]) -> Answer:
+def _list(harness: Harness, kind: str | None, folders: Iterable[Described], hints: Hints) -> Answer:
     if kind not in (None, *KINDS):
         raise UsageError(f"The kinds are {', '.join(KINDS)}, and not {kind!r}.")
     rows = []
     for ledger in harness.ledgers:
         tallies = usage.tally(ledger)
-        rows += [_row(harness, Found(ledger, entry), tallies[entry.key]) for entry in ledger.entries()]
+        for entry in ledger.entries():
+            rows.append(_row(harness, Found(ledger, entry), tallies[entry.key], hints.about(entry)))
     rows = [row for row in (*rows, *map(formatting.folder_data, folders)) if kind in (None, row["kind"])]
     return Answer(rows, formatting.table(rows))
 
 
-def _row(harness: Harness, found: Found, tally: usage.Tally) -> dict[str, Any]:
-    counts = {"shown": len(tally.shown), "used": len(tally.used)}
+def _row(harness: Harness, found: Found, tally: usage.Tally, hint: Hint) -> dict[str, Any]:
+    counts = {"shown": len(tally.shown), "used": len(tally.used), "hints": to_builtins(hint)}
     return formatting.entry_data(found, harness.clock.now()) | counts
 
 
-def _show(harness: Harness, name: str, folders: Iterable[Described]) -> Answer:
+def _show(harness: Harness, name: str, folders: Iterable[Described], hints: Hints) -> Answer:
     if not harness.find(name):
         for skill in folders:
             if skill.name == name:
@@ -99,8 +110,9 @@ def _show(harness: Harness, name: str, folders: Iterable[Described]) -> Answer:
     found = find_one(harness, name)
     tally = usage.tally(found.ledger)[found.entry.key]
     edits = _history(Harness([found.ledger], harness.clock), found.entry.key)
-    text = formatting.entry_text(found, tally, harness.clock.now())
-    return Answer(_row(harness, found, tally) | {"edits": edits.data}, f"{text}\n\n{edits.text}")
+    hint = hints.about(found.entry)
+    text = formatting.entry_text(found, tally, hint, harness.clock.now())
+    return Answer(_row(harness, found, tally, hint) | {"edits": edits.data}, f"{text}\n\n{edits.text}")
 
 
 def _history(harness: Harness, name: str | None) -> Answer:
