@@ -388,6 +388,11 @@ def _harness(page, whorl, model):
     page.cells(page.take("python"))
     found = {each["title"]: each["scope"] for each in whorl.json("harness", "list")}
     assert found == {"Ports": "global", "Critic": "session"}
+    saving = "for title, scope in ('Ports', 'project'), ('Quoted commas', 'session'):\n"
+    model.script(run(f"{saving}    rlm.harness.create_memory(title, 'x', scope=scope)"), "Saved.")
+    told = whorl("-p", "--autonomous-gate", "true", "Save these.").stderr
+    assert page.take("text").removeprefix("✦ ").partition(" Press F8")[0] in told
+    assert page.take("text").split()[:10] == whorl("harness", "list").stdout.split()[:10]
 
 
 def _instructions(page, whorl, model):

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from testbed.rivals import Rivals
 from testbed.scratch import eventually
 from testbed.scripted import error, run
+from whorl.core.home import Home
+from whorl.features.learning.agent_harness import AgentHarness
 from whorl.features.learning.harness import usage
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.hints import most_in_doubt_first
@@ -128,3 +130,12 @@ def test_the_lessons_most_in_doubt_come_first_and_the_prompts_order_stays(store,
     assert ordered == ["bad", "unlucky", "unseen", "also-unseen", "good", "settled"]
     assert store.refresh().ranked("").keys == ranked
     assert usage.tally(store.ledger("project"))["memory/bad"].shown == {"old"}
+
+
+def test_the_counts_follow_a_project_that_has_moved(whorl, store, teach):
+    had = usage.fingerprints_of([teach("Port", "It is 80.", id="port", scope="project").after])
+    gated = usage.GatedRun("s", 1, 2, True, frozenset(had), frozenset(had.values()))
+    usage.record_for_hints(store, usage.Line(0, "s", run=gated))
+    (new := whorl.root / "new").mkdir()
+    AgentHarness.project_moved(Home(whorl.home), whorl.project, new)
+    assert "1 passed and 0 failed with it" in whorl("harness", "show", "port", cwd=new).stdout

@@ -160,7 +160,7 @@ def test_it_runs_unasked_after_failures_corrections_and_compaction_with_a_cooldo
     route(model, [*failing, "a", "b", run("compact.run()"), "c"], [plan(outage, untried), plan(), plan()])
     finished = whorl("-p", "go", "No, use the other one.", "Thanks")
     eventually(lambda: len(whorl.entries("refined")) == 3)
-    assert finished.stdout == "c\n" and 'Learned "Pip" (project), "Deploy" (session).' in finished.stderr
+    assert finished.stdout == "c\n" and 'Learned "Deploy" (session), "Pip" (project).' in finished.stderr
     triggers = ["repeated failures", "a correction by the user", "a compaction"]
     assert [each["trigger"] for each in whorl.entries("refine_asked")] == triggers
     assert [(e["scope"], bool(e["expires"])) for e in whorl.json("harness", "list")] == [
