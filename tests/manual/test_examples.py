@@ -28,6 +28,7 @@ from testbed.rivals import Rivals
 from testbed.scratch import COMMAND, KEY, eventually
 from testbed.scripted import error, run
 from testbed.studies import RULE, configure, evaluate, rows, speller, spelling, task
+from testbed.swe_rows import calculator
 from testbed.terminal import Terminal
 from testbed.troupe import Troupe
 from whorl.client.address import Address
@@ -526,6 +527,13 @@ def _evaluating_attempts(page, whorl, model):
     assert compared.count("for each point of score") == 2
 
 
+def _checking_tasks(page, whorl, model):
+    model.otherwise = solver
+    assert "12 sound" in page.sh("whorl eval validate")
+    page.sh("whorl eval examples")
+    assert "Score 1.000" in page.sh("whorl eval regrade")
+
+
 def _statistics(page, whorl, model):
     assert "detect a gain of 0.58, or 0.76" in page.sh() and not model.requests
 
@@ -562,6 +570,16 @@ def _containers(page, whorl, model):
     page.write({"eval.toml": page.take("toml")})
     with contextlib.closing(StandIn(whorl.root / "engine", whorl.env)):
         assert evaluate(whorl)["a"]["score"] == 1
+
+
+def _swe_bench(page, whorl, model):
+    row = calculator(whorl.project / "repos" / "calc")
+    page.fill = {"envs/py311": sys.executable}
+    page.write({"rows.jsonl": json.dumps(row), "swe.toml": page.take("toml")})
+    model.script(run("edit('src/calc.py', 'a - b', 'a + b')"), "Fixed.")
+    validated, scored = page.the_rest()
+    assert "1 sound" in validated and "Score 1.000" in scored
+    assert "a + b" in (whorl.project / "evals/swe/predictions.jsonl").read_text()
 
 
 def _environments(page, whorl, model):

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from whorl.core import files
 from whorl.core.errors import UsageError
 from whorl.core.text import duration
-from whorl.lab.results import stats
+from whorl.lab.results import predictions, stats
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
 from whorl.lab.results.spending import amount_text, spent
@@ -24,6 +24,8 @@ def write(results: ResultsFolder, with_charts: bool = True) -> Summary:
         raise UsageError(f"{results.folder} has no finished rollout yet.")
     summary = summarise(rows, manifest)
     results.save("summary.json", summary)
+    if predictions.are_made_by(manifest):
+        predictions.write(results, rows)
     most_subagents = max((number for row in rows for _, number in stats.concurrency(row.agents)), default=0)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {

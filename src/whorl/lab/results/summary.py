@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.core.text import clip, count, duration
-from whorl.lab.results import stats
+from whorl.lab.results import predictions, stats
 from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.folder import VERSION
 from whorl.lab.results.intervals import Cluster, Estimate, estimate, mean_of, score_limits
@@ -100,6 +100,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     """This, `mean` and `plateau` are None if no rollout was scored."""
     unscored: Unscored | None
     regraded: Regraded | None = None
+    caution: str = ""
+    """What a reader must know of this kind of score."""
     best_at: dict[int, float]
     score_at: list[ScoreAtAmount]
     plateau: Plateau | None
@@ -140,6 +142,8 @@ class Summary(Struct, frozen=True, kw_only=True):
             lines.append(self.gates.text())
         if self.unscored:
             lines.append(self.unscored.text("score"))
+        if self.caution:
+            lines.append(self.caution)
         if self.regraded:
             lines.append(self.regraded.text())
         if self.rollouts < self.planned:
@@ -229,6 +233,7 @@ def summarise(rows: list[Row], manifest: dict[str, Any]) -> Summary:
         score=score,
         unscored=unscored_among(rows, extremes),
         regraded=_regraded(rows, clusters),
+        caution=predictions.CAUTION if predictions.are_made_by(manifest) else "",
         best_at=_best_at(scored, clusters),
         score_at=[
             ScoreAtAmount(unit, amount, estimated(stats.means_at(scored, unit, amount)))

@@ -25,7 +25,7 @@ from whorl.lab.results.row import Outcome, Row
 from whorl.lab.rollouts import grading
 from whorl.lab.tasks.containers.container_task import ContainerTask
 from whorl.lab.tasks.judge import Judge
-from whorl.lab.tasks.task import Task, Work, digest_of
+from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
 from whorl.server.host.host import Host
 
 GRADED = ("completed", "out of budget")
@@ -59,7 +59,7 @@ async def run(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratc
     for _ in range(1 + job.config.run.retries):
         async with grading.scratch_in(scratch_root) as scratch:
             if job.kept:
-                row = await _grade_again(job, *job.kept, host, env, scratch)
+                row = await _grade_again(job, *job.kept, host, env, folder, scratch)
             else:
                 row = (await _play(job, host, env, folder, scratch)).after(row)
         if row.is_scored and row.outcome not in _RETRIED:
@@ -123,8 +123,7 @@ async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: 
         if task.start_digest and result.outcome in GRADED:
             await asyncio.to_thread(_keep_work, context, result, start)
         score = await _grade(context, result, judge)
-    for name, data in attempt.files.items():
-        files.replace(folder / name, data, 0o644)
+    await asyncio.to_thread(_save_files, attempt, folder)
     if config.run.keep_workspaces:
         with contextlib.suppress(OSError):  # what cannot be copied, such as a pipe, must not cost the score
             await asyncio.to_thread(shutil.move, sandbox.workspace, folder / "workspace")
@@ -144,6 +143,11 @@ async def _play_and_grade(job: Job, host: Host, env: Mapping[str, str], folder: 
         is_excused=result.is_excused,
         **result.facts,
     )
+
+
+def _save_files(attempt: Attempt, folder: Path) -> None:
+    for name, data in attempt.files.items():
+        files.replace(folder / name, data, 0o644)
 
 
 def _keep_work(context: RolloutContext, result: RolloutResult, start: kept_work.Snapshot) -> None:
@@ -176,7 +180,7 @@ async def _grade(context: RolloutContext, result: RolloutResult, judge: Judge | 
 
 
 async def _grade_again(
-    job: Job, earlier: Row, packed: bytes, host: Host, env: Mapping[str, str], scratch: Path
+    job: Job, earlier: Row, packed: bytes, host: Host, env: Mapping[str, str], folder: Path, scratch: Path
 ) -> Row:
     """Put a rollout's kept work into a new workspace, grade it, and return the rollout's new row."""
     seconds = job.config.run.grader_seconds
@@ -187,6 +191,7 @@ async def _grade_again(
         async with grading.set_up(job.task, empty, seconds) as (attempt, sandbox):
             ending = await asyncio.to_thread(kept_work.restore, packed, sandbox.workspace)
             grade = await grading.grade(job.task, attempt, Work(ending.answer, sandbox, True, seconds, judge))
+        await asyncio.to_thread(_save_files, attempt, folder)
     except (WhorlError, OSError) as error:
         return earlier.graded_again("grader failure", encodable(str(error)), 0.0, {})
     problem = grade.problem or ending.problem

@@ -128,7 +128,8 @@ async def _trial(
                 except ReferenceFailure as error:  # its work is still graded, as an agent's would be
                     failure = str(error)
                 await asyncio.to_thread(end_processes, sandbox.scratch)
-            grade = await grading.grade(task, attempt, Work(answer, sandbox, True, seconds, judge))
+            work = Work(answer, sandbox, True, seconds, judge, is_validation=True)
+            grade = await grading.grade(task, attempt, work)
             return Trial(grade.score, grade.problem or failure, attempt.details)
     except (WhorlError, OSError) as error:
         return Trial(None, encodable(f"The task cannot be set up. {error}"))

@@ -26,6 +26,7 @@ KINDS = {
     "longbench-v2": "longbench",
     "obliq": "obliq",
     "labelled": "generator",
+    "swe-bench": "swebench",
 }
 """The module of each kind. These are imported only when they are used."""
 

@@ -12,6 +12,9 @@ from whorl.core.errors import WhorlError
 from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.tasks.judge import Judge
 
+PATCH_FILE = "model.patch"
+"""The name, among `Attempt.files`, of the agent's work as a patch."""
+
 
 class GraderFailure(WhorlError):
     """No score can be given, through no fault of the agent's that can be shown."""
@@ -38,6 +41,8 @@ class Work:
     """How long grading may take."""
     judge: Judge | None = None
     """The task's judge, if it has one."""
+    is_validation: bool = False
+    """Whether this is a trial of the task itself, so that a grader need not try its own reference first."""
 
 
 @dataclass

@@ -1,1 +1,1 @@
-awk -F, 'NR > 1 { sum += $2 } END { print sum }' sales.csv > answer.txt
+awk -F, 'NR > 1 { sum += $NF } END { print sum }' sales.csv > answer.txt
