@@ -36,6 +36,8 @@ def load(tmp_path):
             ["Answer: Sao Paulo", "Answer: São Paulo or Rio", "Answer: São Paulo\nNo. Answer: Rio", ""],
         ),
         (["USA", "United States"], "", ["Answer: united states", r"So \boxed{USA} it is."], ["Answer: US"]),
+        ("\x1b[32mLima\x1b[0m\0", "", ["Lima"], []),
+        ("\uff11\uff0e\uff15", NUMBER, ["1.5"], ["15"]),
         ("007", "", ["Answer: 007"], ["Answer: 7"]),
         (
             "So 600 * 2 = 1200\n#### 1,200",
@@ -74,6 +76,7 @@ def test_files_as_people_save_them_give_the_same_tasks(load, name, content):
     [
         ("question,answer\nA?,1\nB?,\n", "", "line 3: the answer is empty"),
         ("question,answer\nA?,many\n", NUMBER, "line 2: the answer 'many' is not one number"),
+        ("question,answer\nA?,#DIV/0!\n", NUMBER, "line 2: the answer #DIV/0! is a spreadsheet's error"),
         ("question;answer\nA?;1,234\n", NUMBER, "line 2: the comma in '1,234' may mark decimals"),
         ("problem,answer\nA?,1\n", "", "field `question`. Its columns are problem, answer"),
         ("question,answer\nA?,1\n", 'columns.context = "text"', "field `text`"),

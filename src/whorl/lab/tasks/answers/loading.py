@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from whorl.core.errors import UsageError
-from whorl.core.text import encodable, unix_lines
+from whorl.core.text import encodable, unix_lines, without_escapes
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.answers.judging import Judged
 from whorl.lab.tasks.answers.matching import Exact, Number, only_number
@@ -28,6 +28,7 @@ _ENDINGS = {
 _WITH_CONTEXT = "This question is about the text in `context`."
 _DECIMAL_COMMA = re.compile(r"\d,(?:\d{1,2}|\d{4,})(?![\d,])|(?<![\d,])0,\d|\d\.\d{3}[,.]\d")
 _DECIMAL_POINT = re.compile(r"\d\.(?:\d{1,2}|\d{4,})(?![\d.])|(?<![\d.])0\.\d|\d,\d{3}[,.]\d")
+_SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 
 _Answer = str | int | float | bool
 
@@ -93,7 +94,7 @@ def load(options: Options, base: Path) -> list[Task]:
     contexts = Contexts()
     tasks: list[Task] = []
     for place, name, row in read:
-        question = encodable(unix_lines(row.question)).strip()
+        question = _tidy(row.question)
         if not question:
             raise UsageError(f"{place}: the question is empty.")
         context = contexts.pack(row.context) if row.context else None
@@ -124,12 +125,19 @@ def _row_type(columns: Columns) -> Any:
     return msgspec.defstruct("Row", fields, rename=msgspec.structs.asdict(columns), kw_only=True)
 
 
+def _tidy(text: str) -> str:
+    """Return a cell's text without what an export or a terminal has left in it."""
+    return encodable(without_escapes(unix_lines(text))).replace("\0", "").strip()
+
+
 def _accepted(place: str, answer: _Answer | list[_Answer]) -> tuple[str, ...]:
     """Return a row's right answers as texts."""
     given = answer if isinstance(answer, list) else [answer]
-    texts = tuple(encodable(unix_lines(str(each))).strip() for each in given)
+    texts = tuple(_tidy(str(each)) for each in given)
     if not (texts and all(texts)):
         raise UsageError(f"{place}: the answer is empty.")
+    for text in filter(_SPREADSHEET_ERROR.fullmatch, texts):
+        raise UsageError(f"{place}: the answer {text} is a spreadsheet's error.")
     return texts
 
 

@@ -9,7 +9,7 @@ from typing import Any
 _LABEL = re.compile(r"(?i)\banswer[*_]{0,2}[ \t]?:[*_]{0,2}")
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*+\})*+)\}")
 _WRAPPED = re.compile(r"(\*\*|\*|`|\"|'|\$)(.+)\1")
-_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2212\uff0e", "''\"\"-.")
 _TEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _NUMBER = re.compile(
     r"(?<![\w.^])(?P<sign>-?)[$\u20ac\xa3]?"
