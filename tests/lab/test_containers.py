@@ -75,10 +75,10 @@ def test_what_whorl_cannot_give_is_refused_by_name(whorl, model, engine):
 
 
 def test_validation_runs_the_solution_in_the_container(whorl, model, engine):
-    harbor_task(whorl, "sums")
+    harbor_task(whorl, "sums", "[grade]\nrange = [0, 5]", test=TEST.replace("echo 1", "echo 5"))
     finished = whorl("eval", "validate", configure(whorl), "--json")
     [sums] = json.loads(finished.stdout)["tasks"]
-    assert (sums["status"], sums["reference"][0]["score"], sums["empty"][0]["score"]) == ("sound", 1, 0)
+    assert (sums["status"], sums["reference"][0]["score"], sums["empty"][0]["score"]) == ("sound", 5, 0)
     assert not model.requests and not engine.containers()
 
 

@@ -1,7 +1,6 @@
 """A task that runs in its own container, and is graded there by Harbor's rules."""
 
 import contextlib
-import math
 import shlex
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -79,11 +78,9 @@ class ContainerTask(Task):
         except TimeoutError:
             raise GraderTimeout(f"The grader took over {seconds:g} s.") from None
         details["grader_output"] = clip_middle(output, 2000)
-        reward = await _reward_in(container, work.sandbox.scratch)
+        reward = await _reward_in(container, work.sandbox.scratch, self.tables.grade.range)
         if reward is None:
             raise GraderFailure(f"The grader wrote no reward in {_LOGS}. {output[-300:]}".strip())
-        if not 0 <= reward <= 1:
-            raise GraderFailure(f"The grader's reward is {reward:g}, and must be from 0 to 1.")
         return reward
 
     async def _solve(self, container: Container, seconds: float) -> None:
@@ -121,11 +118,11 @@ async def _run_script(
     return code, text_of(stdout + stderr)
 
 
-async def _reward_in(container: Container, scratch: Path) -> float | None:
+async def _reward_in(container: Container, scratch: Path, limits: tuple[float, float]) -> float | None:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for name in rewards.NAMES:
             path = f"{_LOGS}/{name}"
             text = await container.require(f"test ! -f {path} || {{ echo found; head -c 65536 {path}; }}")
             if text:
                 Path(folder, name).write_text(text.removeprefix("found").strip())
-        return rewards.read([Path(folder, name) for name in rewards.NAMES], -math.inf, math.inf)
+        return rewards.read([Path(folder, name) for name in rewards.NAMES], *limits)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from whorl.core.settings import Seconds, Words
+from whorl.lab.tasks.grading.table import Grading
 
 Network = Literal["public", "no-network", "allowlist"]
 Size = Annotated[str, Meta(pattern=r"^\d+(\.\d+)?[GMKgmk]$")]
@@ -77,7 +78,7 @@ class Tables(Struct, frozen=True):
     verifier: Verifier = Verifier()
     solution: _WithVariables = _WithVariables()
     steps: list[Any] = []
-    grade: dict[str, Any] = {}
+    grade: Grading = Grading()
 
     def network_of(self, phase: Agent | Verifier) -> Network:
         usual: Network = "public" if self.environment.allow_internet else "no-network"
@@ -90,7 +91,7 @@ class Tables(Struct, frozen=True):
         networks = {self.network_of(self.agent), self.network_of(verifier)}
         needs = {
             "several steps": self.steps,
-            "a [grade] table in a container": self.grade,
+            "more than range under [grade]": self.grade != Grading(range=self.grade.range),
             f"the system {environment.os}": environment.os.lower() != "linux",
             "a GPU or TPU": environment.gpus or environment.tpu,
             "MCP servers": environment.mcp_servers,
