@@ -76,6 +76,7 @@ class Settings(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     checkpoint_timeout: Seconds = 60
     checkpoint_days: Annotated[float, Meta(gt=0, le=1e9)] = 30
     checkpoints_kept: Annotated[int, Meta(ge=2)] = 500
+    gated_runs_kept: Annotated[int, Meta(ge=0)] = 100
     stream_idle_timeout: Seconds = 300
     snapshot_patience: Seconds = 10
     variable_history: Annotated[int, Meta(ge=0)] = 2000

@@ -253,6 +253,32 @@ async def test_pruning_frees_old_snapshots_and_unused_stores(store, root, tmp_pa
     assert await go_back(store, saved[2]) == {} and (root / "a").read_text() == "2"
 
 
+async def test_the_newest_starts_of_gated_runs_outlast_their_store_without_its_secrets(store, root, tmp_path):
+    write(tmp_path, {"other/a": ""})
+    other, store, saved = await store(tmp_path / "other"), await store(gated_runs_kept=2), []
+    repository(root, {".gitignore": "data"})
+    for number in range(3):
+        write(root, {"a": f"start {number}", "data": "private rows", ".env": "KEY=private"})
+        saved.append((await store.save()).id)
+        await store.keep_start(saved[-1])
+    await store.prune()
+    os.utime(store.path / "expires", (0, 0))
+    await other.save()
+    await other.prune()
+    objects = git(store.path, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
+    assert sum(" blob " in line for line in objects) == 4  # two of `a`, .gitignore and the notes
+    with pytest.raises(Pruned):
+        await store.load_start(saved[0])
+    start = await store.load_start(saved[1])
+    assert covered(start) == {"a", ".gitignore"} and start.left_out == {b".env": "may hold secrets"}
+    assert git(store.path, "cat-file", "blob", start.items[b"a"].blob.decode()) == "start 1"
+
+    for path in (store.path / "expires", *store.path.glob("refs/starts/*")):
+        os.utime(path, (time.time() - 366 * 86400,) * 2)
+    await other.prune()
+    assert not store.path.exists()
+
+
 async def test_one_projects_settings_do_not_prune_anothers_store(store, tmp_path):
     write(tmp_path, {"other/a": ""})
     other = await store(tmp_path / "other", checkpoint_days=1e9)

@@ -26,6 +26,7 @@ from whorl.features.checkpoints.entries import Checkpoint
 from whorl.features.checkpoints.folds import Saved, Turns
 from whorl.features.checkpoints.recorder import Recorder
 from whorl.features.checkpoints.reporting import Reporter
+from whorl.features.checkpoints.start_keeper import StartKeeper
 from whorl.features.checkpoints.stores import Stores
 from whorl.features.checkpoints.undoing import Undoing
 from whorl.features.checkpoints.workspace import forgetting
@@ -64,6 +65,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
             if parent._worktree is self._worktree:
                 self._worktree_reporter.parent = parent._worktree_reporter
         self._undoing = Undoing(agent, self._stores, self._recorder)
+        self._starts = StartKeeper(agent, self._stores)
         self._catching_up: asyncio.Task[None] | None = None
         self._undoable: Path | None = _EVERYWHERE
         self._has_tried_to_save = False
@@ -176,6 +178,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         self._closed = self._undoing.is_closed = True
         self._changes.forget(self._reporter)
         await stop(self._catching_up)
+        await self._starts.close()
         if self._recovering:
             await asyncio.wait([self._recovering])
         if self._worktree:
@@ -202,6 +205,8 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
         # On delivery and not on queueing, because the work in hand changes files while a prompt waits.
         if isinstance(entry, Input):
             self._start_catching_up()
+        if not self._closed:
+            self._starts.follow(entry)
 
     def _start_catching_up(self, is_needed: bool = False) -> None:
         if not self._closed and (self._catching_up is None or self._catching_up.done()):

@@ -120,7 +120,7 @@ class TaskBuilder:
                 return Trial(score == 1, redactor.mask_strictly(attempt.details.get("grader_output", "")))
 
     async def _load(self, name: str) -> Snapshot:
-        return starting.without(await self._store.load(name), self.draft.root, self._task_folders)
+        return starting.without(await self._store.load_start(name), self.draft.root, self._task_folders)
 
     async def _finished(self) -> tuple[Snapshot | None, bool]:
         """Return the nearest that there is to the files which passed, and whether it is exact."""

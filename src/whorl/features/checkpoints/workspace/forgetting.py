@@ -85,13 +85,14 @@ def _drop(
     search_path = os.environ.get("PATH", os.defpath)
     git = StoreGit(store, search_path)
     with keeping.locked(git, days_left):
-        for group in keeping.NAMED_BY_LOGS:
+        for group in (*keeping.NAMED_BY_LOGS, keeping.STARTS):
             for ref in keeping.refs_of(store, group):
                 if ref.name in names and ref.stat().st_mtime <= unused_since:
                     ref.unlink()
         _drop_latest(store, sessions, names)
         left = keeping.refs_of(store, keeping.STEPS)
-        if not (is_shared or left or keeping.refs_of(store, keeping.SNAPSHOTS)):
+        snapshots = (*keeping.refs_of(store, keeping.SNAPSHOTS), *keeping.refs_of(store, keeping.STARTS))
+        if not (is_shared or left or snapshots):
             keeping.discard(store)
             return
         if not is_shared:  # a cell at work may have put a file aside that no step names yet

@@ -9,6 +9,7 @@ and the one lock is `flock`, so a killed process leaves nothing that stands in t
 | `refs/cells/ID` | The snapshot after a cell | `checkpointDays` |
 | `refs/steps/ID` | A step that a log names | `checkpointDays` |
 | `refs/latest/NAME` | The newest snapshot of a session, or of any | The same, or until it is replaced |
+| `refs/starts/ID` | The files of a gated run's checkpoint | A year, and only the newest `gatedRunsKept` |
 """
 
 import contextlib
@@ -23,11 +24,12 @@ from pathlib import Path
 from whorl.core import files
 from whorl.features.checkpoints.workspace.git import StoreGit
 
-SNAPSHOTS, CELLS, STEPS, LATEST = "kept", "cells", "steps", "latest"
+SNAPSHOTS, CELLS, STEPS, LATEST, STARTS = "kept", "cells", "steps", "latest", "starts"
 NAMED_BY_LOGS = (SNAPSHOTS, CELLS, STEPS)
 ANY_SESSION = "any"
+START_DAYS = 365
 
-_FOLDERS = ("objects/pack", *(f"refs/{group}" for group in (*NAMED_BY_LOGS, LATEST)))
+_FOLDERS = ("objects/pack", *(f"refs/{group}" for group in (*NAMED_BY_LOGS, LATEST, STARTS)))
 _DAY = 86_400
 _CONFIG = b"""\
 [core]
@@ -111,6 +113,24 @@ def latest(store: Path, holder: str) -> str | None:
         return None
 
 
+def keep_start(store: Path, checkpoint: str, name: str) -> None:
+    """Keep the commit `name` as the start of a gated run. The ref is named after the run's checkpoint."""
+    files.replace(_refs(store, STARTS) / checkpoint, f"{name}\n".encode())
+
+
+def start_of(store: Path, checkpoint: str) -> str | None:
+    """Return the commit that `keep_start` has kept for a checkpoint, if any."""
+    try:
+        return (_refs(store, STARTS) / checkpoint).read_text().strip()
+    except FileNotFoundError:
+        return None
+
+
+def starts_expire(store: Path) -> float:
+    """Return the time at which the last of a store's starts expires."""
+    return max(map(last_change, refs_of(store, STARTS)), default=0.0) + START_DAYS * _DAY
+
+
 def renew(store: Path, name: str, group: str = SNAPSHOTS) -> bool:
     """Count a commit as just used. Return False if the store does not have it."""
     if not re.fullmatch("[0-9a-f]{40}", name):
@@ -146,17 +166,33 @@ def adopt(store: Path, other: Path) -> None:
                 os.link(path, store / folder / path.name)
 
 
-def remove_unused(stores: Path) -> None:
-    """Remove the stores that have expired.
+def remove_unused(stores: Path) -> list[Path]:
+    """Remove the stores that have expired. Return those that stay for their starts, with no other ref left.
 
     Each store says when it expires, so that one project's settings cannot cost another its store.
     """
     now = time.time()
+    emptied = []
     for store in stores.iterdir():
         if last_change(store / "expires") < now and store.is_dir():
             with _try_lock(store) as descriptor:
-                if descriptor is not None and last_change(store / "expires") < now:
+                if descriptor is None or last_change(store / "expires") >= now:
+                    continue
+                if starts_expire(store) < now:
                     discard(store)
+                else:
+                    _drop_all_but_starts(store)
+                    emptied.append(store)
+    return emptied
+
+
+def _drop_all_but_starts(store: Path) -> None:
+    for group in (*NAMED_BY_LOGS, LATEST):
+        for ref in refs_of(store, group):
+            ref.unlink()
+    for folder in ("large", "chunks"):
+        shutil.rmtree(store / folder, ignore_errors=True)
+    os.utime(store / "expires", (starts_expire(store),) * 2)
 
 
 @contextlib.contextmanager

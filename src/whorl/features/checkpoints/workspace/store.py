@@ -26,6 +26,7 @@ from whorl.features.checkpoints.workspace import (
     large,
     refs,
     restoring,
+    run_starts,
     saving,
     snapshot,
     steps,
@@ -139,6 +140,22 @@ class Store:
             holders = (session, keeping.before(session)) if session else ()
             is_latest = any(keeping.latest(self.path, holder) == name for holder in holders)
             if not (is_latest or keeping.renew_snapshot(self.path, name)):
+                raise Pruned
+            return snapshot.load(git, name)
+
+        return await self._work(load, self._settings.checkpoint_timeout)
+
+    async def keep_start(self, checkpoint: str) -> None:
+        """Keep a checkpoint's files for longer than the checkpoint, since a gated run began with them."""
+        await self._work(lambda git: run_starts.keep(git, checkpoint), self._settings.checkpoint_timeout)
+
+    async def load_start(self, checkpoint: str) -> Snapshot:
+        """Load a checkpoint, or if it has been pruned, what `keep_start` kept of it."""
+
+        def load(git: StoreGit) -> Snapshot:
+            is_there = keeping.renew_snapshot(self.path, checkpoint)
+            name = checkpoint if is_there else run_starts.find(git, checkpoint)
+            if not name:
                 raise Pruned
             return snapshot.load(git, name)
 
@@ -258,7 +275,8 @@ class Store:
             ):
                 if is_alone:
                     upkeep.run(git, self._settings)
-                    keeping.remove_unused(self._home.checkpoints)
+                    for other in keeping.remove_unused(self._home.checkpoints):
+                        upkeep.free_expired(self._git(is_upkeep=True, store=other))
 
         await git.work(prune)
 
@@ -335,8 +353,8 @@ class Store:
             limit = duration(seconds or 0)
             raise TooSlow(f"reading {self.root} took over {limit} (checkpointTimeout)") from None
 
-    def _git(self, is_upkeep: bool = False) -> StoreGit:
-        return StoreGit(self.path, without_projects(self._env, self.root)["PATH"], is_upkeep)
+    def _git(self, is_upkeep: bool = False, store: Path | None = None) -> StoreGit:
+        return StoreGit(store or self.path, without_projects(self._env, self.root)["PATH"], is_upkeep)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

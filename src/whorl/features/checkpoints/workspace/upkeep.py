@@ -46,7 +46,8 @@ def run(git: StoreGit, settings: Settings) -> None:
         for pattern in _LEFTOVERS:
             for leftover in store.glob(pattern):
                 leftover.unlink()
-    if _drop(store, _expired(store, settings.checkpoints_kept, oldest)):
+    expired = _expired(store, settings.checkpoints_kept, oldest)
+    if _drop(store, expired | _expired_starts(store, settings.gated_runs_kept)):
         (store / "joined").touch()
     large.prune(store, oldest)
     if (store / "joined").exists() and keeping.last_change(store / "packed") < time.time() - _DAY:
@@ -56,6 +57,13 @@ def run(git: StoreGit, settings: Settings) -> None:
     if len(_packs(store)) > _MOST_PACKS:  # each commit comes in a pack of its own
         git.run("repack", "--geometric=2", "-d", "-n", "-q")
         (store / "joined").touch()
+
+
+def free_expired(git: StoreGit) -> None:
+    """Free the space of another project's store, which has just lost all its refs but the starts."""
+    with contextlib.suppress(FileNotFoundError), alone(git, wait=False) as is_alone:
+        if is_alone:
+            free_unused(git)
 
 
 def free_unused(git: StoreGit, *options: str) -> None:
@@ -91,7 +99,8 @@ def _remove_packs(store: Path, names: set[str]) -> None:
 
 def _kept_commits(store: Path) -> set[str]:
     named = {ref.name for group in keeping.NAMED_BY_LOGS for ref in keeping.refs_of(store, group)}
-    return named | {ref.read_text().strip() for ref in keeping.refs_of(store, keeping.LATEST)}
+    held = (*keeping.refs_of(store, keeping.LATEST), *keeping.refs_of(store, keeping.STARTS))
+    return named | {ref.read_text().strip() for ref in held}
 
 
 def _expired(store: Path, most: int, oldest: float) -> dict[Path, float]:
@@ -102,15 +111,24 @@ def _expired(store: Path, most: int, oldest: float) -> dict[Path, float]:
     return too_many | {ref: used for ref, used in (*checkpoints[:-1], *others) if used < oldest}
 
 
+def _expired_starts(store: Path, most: int) -> dict[Path, float]:
+    """Pick the starts of gated runs that are too old, and all but the `most` newest."""
+    oldest = time.time() - keeping.START_DAYS * _DAY
+    newest_first = _by_age(store, keeping.STARTS)[::-1]
+    return dict(newest_first[most:]) | {ref: used for ref, used in newest_first if used < oldest}
+
+
 def _oldest_quarter(store: Path) -> dict[Path, float]:
     """Pick the oldest of the large files, or of the states and steps if those take more room.
 
-    The latest turn and the last hour are spared.
+    The starts of gated runs go only when no such state is left. The latest turn and the last hour are spared.
     """
     spared = min([time.time() - _HOUR, *(used for _, used in _by_age(store, keeping.SNAPSHOTS)[-1:])])
     is_mostly_large = large.size(store) > _size_of_packs(store)
     oldest_first = large.by_age(store) if is_mostly_large else _by_age(store, *keeping.NAMED_BY_LOGS)
     old = [(path, used) for path, used in oldest_first if used < spared]
+    if not (old or is_mostly_large):
+        old = [(ref, used) for ref, used in _by_age(store, keeping.STARTS) if used < spared]
     return dict(old[: len(old) // 4 + 1])
 
 
