@@ -19,7 +19,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from testbed.checkouts import repository
+from testbed.checkouts import git, repository
 from testbed.datahub import DataHub
 from testbed.engine import StandIn
 from testbed.inbox import Inbox
@@ -515,6 +515,14 @@ def _graders(page, whorl, model):
     configure(whorl, "[run]\ncheckpoints = false")
     found = {name: row["score"] for name, row in evaluate(whorl).items()}
     assert found == dict.fromkeys(tasks, 1) | {"speed": pytest.approx(0.75)}
+
+
+def _tasks_from_history(page, whorl, model):
+    whorl.project = repository(whorl.root / "importer", {"app.py": "", "tests/test_start.py": ""})
+    page.write({"app.py": "port = 80\n", "tests/test_app.py": "import app\ndef test(): assert app.port\n"})
+    git(whorl.project, "add", "-A")
+    git(whorl.project, "commit", "-qm", "Give the app a port")
+    assert "has 1 mined task" in page.sh() and not model.requests
 
 
 def _evaluating_attempts(page, whorl, model):

@@ -9,7 +9,7 @@ from whorl.models.history import RepairCache
 from whorl.models.render_cache import RenderCache
 
 Json = dict[str, Any]
-Purpose = Literal["turn", "summary", "refine", "query", "tidy", "cache", "compare", "judge"]
+Purpose = Literal["turn", "summary", "refine", "query", "tidy", "cache", "compare", "judge", "instruction"]
 
 
 class Tool(Struct, frozen=True):

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from whorl.cli import capturing, checking_tasks
+from whorl.cli import capturing, checking_tasks, mining
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, out_folder, show
 from whorl.core import browser
@@ -21,6 +21,7 @@ from whorl.lab.rollouts.runner import Lab
 _USAGE = """whorl eval CONFIG.toml [--out DIR] [options]
        whorl eval capture SESSION|--all [--out DIR]
        whorl eval compare DIR DIR [--margin LOSS]
+       whorl eval mine [--test CMD] [--out DIR] [--most N]
        whorl eval regrade DIR|CONFIG.toml [--out DIR]
        whorl eval report DIR
        whorl eval two-by-two CONFIG.toml --new-model MODEL --new-harness HARNESS
@@ -129,6 +130,7 @@ def _print(result: summary.Summary | Forecast | two_by_two.Grid, as_json: bool) 
 
 ACTIONS = {
     "capture": capturing.run,
+    "mine": mining.run,
     "regrade": checking_tasks.regrade,
     "two-by-two": _two_by_two,
     "validate": checking_tasks.validate,

@@ -92,7 +92,7 @@ async def capture_run(
     report = Report(run.session, run.number)
     if run.cwd.is_relative_to(tasks) or (tasks / "instruction.md").exists():
         raise UsageError(f"{tasks} is a project or a task. Give the tasks a folder of their own.")
-    async with _locked(tasks) as partial:
+    async with locked(tasks) as partial:
         if known := (await asyncio.to_thread(_captured, tasks)).get(run.key):
             report.folder = str(known)
             return report
@@ -141,7 +141,7 @@ def _free_name(run: GatedRun, tasks: Path, secrets: Redactor) -> str:
 
 
 @contextlib.asynccontextmanager
-async def _locked(tasks: Path) -> AsyncIterator[Path]:
+async def locked(tasks: Path) -> AsyncIterator[Path]:
     """Lock the tasks, and yield an empty folder to write one in. What a killed capture left is cleared."""
     try:
         is_new = not tasks.exists()

@@ -20,7 +20,7 @@ def screen(draft: Draft) -> None:
     for path in files_in(draft.workspace):
         name = encodable(str(path.relative_to(draft.workspace)))
         data = path.read_bytes()
-        clean = None if is_credentials_file(path.name) else _cleaned(data, path.suffix, draft.secrets)
+        clean = None if is_credentials_file(path.name) else cleaned(data, path.suffix, draft.secrets)
         if clean is None:
             path.unlink()
             draft.left_out[name] = "may hold secrets"
@@ -47,7 +47,7 @@ def rewrite(path: Path, data: bytes) -> None:
     path.chmod(mode)
 
 
-def _cleaned(data: bytes, suffix: str, secrets: Redactor) -> bytes | None:
+def cleaned(data: bytes, suffix: str, secrets: Redactor) -> bytes | None:
     """Return a file's content with its keys masked, or None if it holds one that cannot be."""
     codec = encoding_of(data)
     if codec is None:

@@ -43,6 +43,8 @@ def flags(config: Config, task_gates: Sequence[str] = ()) -> dict[str, Any]:
 async def play(context: RolloutContext) -> RolloutResult:
     model = context.config.model
     settings = flags(context.config, context.task.gates)
+    if context.task.is_offline:
+        settings.setdefault("network", False)
     features = (_limits_and_checkpoints(context), *context.attempt.features)
     async with sandboxed_session.session(
         context.host, context.env, context.sandbox, model, settings, context.harness, context.folder, features

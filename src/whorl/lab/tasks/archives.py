@@ -1,6 +1,7 @@
 """A task's folders as tar archives, so that the task needs no file of the machine that loaded it."""
 
 import io
+import itertools
 import os
 import shutil
 import sys
@@ -55,6 +56,15 @@ def pack(members: list[tuple[Path, Path]]) -> tuple[bytes, str]:
             else:
                 parts += [str(name), digest_of(path.read_bytes()) if path.is_file() else False]
     return packed.getvalue(), digest_of(*parts)
+
+
+def in_pieces(packed: bytes, known: dict[bytes, bytes]) -> tuple[bytes, ...]:
+    """Cut an archive around its files' contents. Pieces that are `known` are shared, and others added."""
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        spans = [(each.offset_data, each.offset_data + each.size) for each in archive if each.size]
+    cuts = [0, *itertools.chain.from_iterable(spans), len(packed)]
+    pieces = (packed[start:end] for start, end in itertools.pairwise(cuts))
+    return tuple(known.setdefault(piece, piece) for piece in pieces)
 
 
 def unpack(packed: bytes, folder: Path, keeps_links: bool = True) -> None:

@@ -39,6 +39,8 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
 
 class _Origin(Struct, frozen=True):
     session: str = ""
+    commit: str = ""
+    related: tuple[str, ...] = ()
     time: float | None = None
 
 
@@ -46,6 +48,7 @@ class _Agent(Struct, frozen=True):
     """The `[agent]` table of a task's task.toml. Harbor's tasks have more keys there."""
 
     gates: tuple[Words, ...] = ()
+    network: bool = True
 
 
 class Paths(Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,16 +60,19 @@ class Paths(Struct, frozen=True, forbid_unknown_fields=True):
 
 @dataclass(frozen=True, kw_only=True)
 class FolderTask(Task):
-    workspace: bytes
+    workspace: tuple[bytes, ...]
+    """A tar archive in pieces, so that tasks can share the files that they have in common."""
     tests: bytes
-    """This and `workspace` are tar archives."""
+    """A tar archive."""
     grading: Grading
     solution: bytes | None = None
     """A tar archive of the reference solution, if there is one."""
 
     @contextlib.asynccontextmanager
     async def attempt(self, workspace: Path) -> AsyncIterator[Attempt]:
-        fill = functools.partial(archives.unpack, self.workspace)
+        def fill(folder: Path) -> None:
+            archives.unpack(b"".join(self.workspace), folder)
+
         await asyncio.to_thread(fill, workspace)
         grader = FolderGrader(self.grading, fill, self.tests, self.prompt)
         attempt = Attempt(grader.grade, is_gradual=True, details=grader.details)
@@ -85,7 +91,11 @@ def load(options: Options, base: Path) -> list[Task]:
     names = sorted(name for name in os.listdir(root) if name[0] != "." and name not in archives.JUNK)
     folders = [root] if "instruction.md" in names else [root / name for name in names]
     folders = [folder for folder in folders if folder.is_dir() and not _holds_results(folder)]
-    return [(containers.read if containers.needs_container(each) else read)(each, root) for each in folders]
+    contents: dict[bytes, bytes] = {}
+    return [
+        containers.read(each, root) if containers.needs_container(each) else read(each, root, contents)
+        for each in folders
+    ]
 
 
 def _holds_results(folder: Path) -> bool:
@@ -94,8 +104,8 @@ def _holds_results(folder: Path) -> bool:
     return not is_task and any(any(folder.glob(f"{way}run.json")) for way in ("", "*/", "*/*/"))
 
 
-def read(folder: Path, root: Path) -> FolderTask:
-    """Load the task in `folder`, which is `root` or inside it."""
+def read(folder: Path, root: Path, contents: dict[bytes, bytes] | None = None) -> FolderTask:
+    """Load the task in `folder`, which is `root` or inside it. Tasks with one `contents` share memory."""
     try:
         prompt = decode(size_limits.read(folder / "instruction.md", _LARGEST_INSTRUCTION)).strip()
         grading, origin, paths, agent = _read_toml(folder / "task.toml")
@@ -121,8 +131,11 @@ def read(folder: Path, root: Path) -> FolderTask:
         (folder / os.path.expanduser(name)).resolve() for name in (".", "tests", "task.toml", *paths.hide)
     ]
     sources = outermost({*hide, *dict(grader_files).values(), *dict(solution_files).values()})
+    readable = [folder / os.path.expanduser(name) for name in paths.read]
+    # What is left open inside a hidden folder may itself hold something to hide.
+    sources += [path for path in hide if any(each.resolve() in path.parents for each in readable)]
     captured = None
-    if origin.session:  # with no time on record, the time of its capture stands in
+    if origin.session or origin.commit:  # with no time on record, the time of its capture stands in
         began = origin.time or (folder / "instruction.md").stat().st_mtime
         captured = Captured(project=paths.hide[0] if paths.hide else "", time=began)
     return FolderTask(
@@ -130,15 +143,17 @@ def read(folder: Path, root: Path) -> FolderTask:
         prompt=prompt,
         digest=digest_of(prompt, grading, workspace_digest, tests_digest, *agent.gates),
         start_digest=digest_of(prompt, workspace_digest, *agent.gates),
-        hidden=(str(root), *sorted(map(str, sources))),
-        readable=tuple(str(folder / os.path.expanduser(name)) for name in paths.read),
+        hidden=(str(root), *sorted(set(map(str, sources)))),
+        readable=tuple(map(str, readable)),
         gates=agent.gates,
-        workspace=workspace,
+        is_offline=not agent.network,
+        workspace=(workspace,) if contents is None else archives.in_pieces(workspace, contents),
         tests=tests,
         grading=grading,
         solution=solution,
         origin=origin.session,
         captured=captured,
+        commits=(origin.commit, *origin.related) if origin.commit else (),
     )
 
 

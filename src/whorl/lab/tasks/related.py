@@ -15,14 +15,16 @@ def matching(tasks: Sequence[Task], pattern: str) -> list[Task]:
 def clustered(tasks: Sequence[Task], patterns: Sequence[str], by_source: bool) -> list[Task]:
     """Return the tasks, with the same `cluster` for those that are related, directly or through others.
 
-    Copies are related, and so are the tasks that one pattern matches, and those with one `source`. A source
-    that every task has is the setting of the evaluation, like a benchmark's corpus, and relates none.
+    Copies are related, and so are the tasks that one pattern matches, and those with one `source` or commit.
+    A source that every task has is the setting of the evaluation, like a corpus, and relates none.
     """
-    by_source = by_source and len({task.source for task in tasks}) > 1
+    sources_differ = len({task.source for task in tasks}) > 1
     links = {task.id: [f"copy {task.digest}"] for task in tasks}
     for task in tasks:
-        if by_source and task.source:
+        if by_source and sources_differ and task.source:
             links[task.id].append(f"source {task.source}")
+        if by_source:
+            links[task.id] += [f"commit {commit}" for commit in task.commits]
     for pattern in patterns:
         for task in matching(tasks, pattern):
             links[task.id].append(f"pattern {pattern}")

@@ -102,6 +102,8 @@ class Task:
     """Paths that it needs, which may be inside hidden ones."""
     gates: tuple[str, ...] = ()
     """Commands that the agent can see and must pass, besides those of the configuration."""
+    is_offline: bool = False
+    """Whether the agent has no network unless the configuration gives it one, since the answer is public."""
     needs_whorl: bool = False
     """Whether it has tools that another harness cannot be given."""
     judge: str = ""
@@ -109,6 +111,8 @@ class Task:
     origin: str = ""
     """The session that it was captured from."""
     captured: Captured | None = None
+    commits: tuple[str, ...] = ()
+    """The commit that it was mined from, and those that belong with it. Tasks that share one are related."""
     cluster: str = ""
     """A name that it shares with its copies and the tasks related to it, if there are any."""
 
