@@ -120,7 +120,7 @@ async def test_the_tests_that_must_pass_decide(grade):
     hidden = {"checks/test_calc.py": TEST + more}
     table = f"{BUILT_IN}\nmust_pass = ['checks/test_calc.py::test_add'"
     score, details = await grade({"calc.py": RIGHT}, table=f"{table}]", hidden=hidden)
-    assert score == 1 and not (details["workspace"] / "checks").exists()
+    assert score == 1 and not (details["workspace"] / "checks").exists() and "restored" not in details
     table += ", 'checks/test_calc.py::test_skips', 'gone.py::test']"
     score, details = await grade({"calc.py": RIGHT}, table=table, hidden=hidden)
     assert (score, details["not_passed"]) == (0, ["checks/test_calc.py::test_skips", "gone.py::test"])
@@ -304,8 +304,13 @@ async def test_a_task_may_ask_for_tests_or_a_makefile(grade):
     assert (await grade(work, **task))[0] == 0
     assert (await grade(work, table="may_change = ['Makefile', 'tests']", **task))[0] == 1
     assert (await grade(work, table="may_change = ['Makefile']", **task))[0] == 0
-    settings = {"pytest.ini": "[pytest]\n"}
-    assert (await grade(settings, "test -f pytest.ini"))[0] == 1, "this grader runs no test"
+
+
+async def test_a_grader_that_runs_no_test_sees_the_agents_tests_and_settings(grade):
+    work = {"pytest.ini": "new", "Makefile": "new", "test_old.py": "new"}
+    start = {"Makefile": "old", "test_old.py": "old"}
+    score, details = await grade(work, 'test "$(cat pytest.ini Makefile *_old.py)" = newnewnew', start=start)
+    assert score == 1 and "restored" not in details
 
 
 async def test_protected_files_are_graded_as_they_were(grade):

@@ -50,8 +50,8 @@ class _Index(Struct):
     left: dict[str, Version | None] | None = None
     """What differed when the work stopped unfinished."""
     left_hooks: dict[str, str] = {}
-    protected: list[str] = []
-    """Globs."""
+    protected: list[str] | None = None
+    """Globs. With a list, even an empty one, the files are kept whatever the gates run."""
 
 
 class Survey(Struct, frozen=True):
@@ -94,12 +94,16 @@ class Originals:
 
     @classmethod
     def record_analyzed(
-        cls, store: Path, project: Project, analyses: dict[str, GateAnalysis], protected: Iterable[str] = ()
+        cls,
+        store: Path,
+        project: Project,
+        analyses: dict[str, GateAnalysis],
+        protected: list[str] | None = None,
     ) -> Self:
         """Do as `record` does for gates that have been read already. Also keep what the globs match."""
         earlier = cls.load(store, project)
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
-        index = _Index(time.time_ns() - _CLOCK_TICK_NS, analyses, protected=list(protected))
+        index = _Index(time.time_ns() - _CLOCK_TICK_NS, analyses, protected=protected)
         originals = cls(store, project, index)
         survey = originals.survey()
         index.versions = survey.versions
@@ -157,15 +161,15 @@ class Originals:
         return self._index.modules
 
     def content(self, name: str) -> bytes | None:
-        """Return what a file held, or None if there was none or it was a link."""
-        version = self.versions.get(name)
+        """Return what a file held, or None if there was none, it was a link, or no gate needed it kept."""
+        version = self.versions.get(name) if self._gates_need_files else None
         return None if version is None or version.link else (self._store / version.digest).read_bytes()
 
     def role(self, name: str) -> Role | None:
         """Return the part that a file plays in grading. A script that a gate runs counts as settings."""
         if os.path.isabs(name):
             return None
-        if is_matched(name, self._index.protected):
+        if is_matched(name, self._index.protected or ()):
             return Role.PROTECTED
         role = role_of(name, self.project.folder)
         if name in self._scripts and role is not Role.SHADOW and not is_test_code(name):
@@ -243,7 +247,8 @@ class Originals:
     @property
     def _gates_need_files(self) -> bool:
         analyses = self._index.gates.values()
-        return bool(self._index.protected) or any(each.uses_tests or each.files for each in analyses)
+        is_asked = self._index.protected is not None
+        return is_asked or any(each.uses_tests or each.files for each in analyses)
 
     def _has_changed_rust_tests(self, name: str) -> bool:
         kept = self._store / self.versions.get(name, Version("", 0)).digest

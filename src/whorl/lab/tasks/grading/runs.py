@@ -148,10 +148,14 @@ class Runs:
         with cleanup.unlocked_tree(self._files):
             changes, self._hooks = self._start.changes(self._files)
             changes = {name: changes[name] for name in changes if not is_spared(name)}
+            self.restored += [name for name in changes if self._is_agents(name) and name not in self.restored]
             aside = Path(tempfile.mkdtemp(dir=self._folder))
             self._displaced.append(copies.replace_in_place(self._files, changes, aside))
             self._start.drop_bytecode(self._files)
-        self.restored += [name for name in changes if name not in self.restored]
+
+    def _is_agents(self, name: str) -> bool:
+        """Tell whether a file differs by the agent's doing, and is not just a hidden test that is to come."""
+        return os.path.lexists(self._files / name) or not self._start.is_laid_over(name)
 
     def put_back(self) -> None:
         """Leave the agent's own tests and settings in the workspace again, and no hidden test."""

@@ -95,6 +95,9 @@ class Start:
             return False
         return not (self.is_test(name, work) or _is_same(work / name, self.files / name))
 
+    def is_laid_over(self, name: str) -> bool:
+        return bool(self.grading.tests) and name in self._hidden
+
     def programs(self, tests: Path) -> list[Path]:
         """Return the grader's shell scripts and its files that name a reward, as installed at `tests`."""
         shell_scripts = [self._tests / name for name in self._hidden if name.endswith(".sh")]
