@@ -173,3 +173,14 @@ def test_a_rollout_whose_grader_broke_is_graded_again_and_not_paid_for_again(who
     )
     assert (again["attempts"], again["retried_tokens"]) == (1, 0)
     assert (again["tokens"], again["transcript"]) == (first["tokens"], first["transcript"])
+
+
+@pytest.mark.slow
+def test_a_live_environment_has_no_reference_and_cannot_be_graded_again(whorl, model):
+    pytest.importorskip("gymnasium")
+    model.otherwise = "done"
+    configure(whorl, tasks='kind = "gymnasium"\nid = "FrozenLake-v1"\nseeds = [0]\ninstruction = "Cross."')
+    (name,) = evaluate(whorl)
+    assert whorl.json("eval", "validate", "eval.toml")["no_reference"] == [name]
+    refused = whorl("eval", "regrade", "out")
+    assert refused.returncode == 2 and f"{name} #0: Its score came from a live environment" in refused.stderr
