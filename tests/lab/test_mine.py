@@ -161,7 +161,11 @@ def test_a_task_scores_a_solver_and_hides_the_future_from_the_others(whorl, mode
     write(project, {"src/calc/_version.py": "number = 1", ".env": "DB_PASSWORD=hunter2hunter2"})
     (project / "out.link").symlink_to("../../../../.env")
     commit(project, "Link", {})
-    change = {"src/calc/__init__.py": NEW, "tests/test_calc.py": NEW_TESTS, "CHANGELOG.md": "Averages are in"}
+    change = {
+        "src/calc/__init__.py": NEW,
+        "tests/test_calc.py": NEW_TESTS,
+        "CHANGELOG.md": "Averages are in at long last.",
+    }
     message = f"Work out averages (#12)\n\nIt is sum(values) / len(values). Users asked, with {TOKEN}."
     name = commit(project, message, change, remove=["src/calc/gone.py"])
     shutil.copytree(project / "src/calc", site / "calc")

@@ -53,6 +53,14 @@ def test_an_instruction_names_what_the_tests_need_and_no_more():
     assert not any(each in text for each in ("Helper", "depth", "unused", "abcd", "wxyz", "n < 0", "tuple"))
 
 
+def test_the_manuals_new_prose_is_told_without_its_code_or_lists():
+    old = "Chunks are lists of a given length.\n"
+    new = f"{old}A negative length\nis refused at once:\n\n```\nsee how this one runs.\n```\n\n- Fixed a bug in the chunks.\n"
+    patch = Patch({}, {}, [], [], [Edit("README.md", old, new)])
+    text = instruction.compose("Check n", patch, Leaks(patch), [], "pytest")
+    assert "will say this:\n\n> A negative length is refused at once.\n" in text
+
+
 def test_new_names_are_found_in_other_languages():
     code = Edit("a.js", "", "function inner() {}\nexport function slugify(text) {\n  return inner()\n}")
     patch = Patch({}, {}, [Edit("a.test.js", "", "assert(slugify(text))")], [code])

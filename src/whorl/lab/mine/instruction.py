@@ -3,7 +3,7 @@
 import re
 
 from whorl.core.text import clip, listed
-from whorl.lab.mine import interface
+from whorl.lab.mine import documents, interface
 from whorl.lab.mine.leaks import Leaks, without_diffs
 from whorl.lab.mine.patches import Patch
 
@@ -76,6 +76,9 @@ def compose(wanted: str, patch: Patch, leaks: Leaks, tests: list[str], command: 
     parts = parts if wanted else ["Make the change to the project that is described below."]
     if names := interface.names(patch):
         parts += ["The tests rely on these:", "\n".join(_item(name, leaks) for name in names)]
+    manual = [each for each in documents.new_sentences(patch.manual_edits) if not leaks.found_in(each)]
+    if manual:
+        parts += ["The manual will say this:", f"> {clip(' '.join(manual), _LONGEST_MESSAGE)}"]
     if texts := interface.texts(patch)[:_MOST_TEXTS]:
         shown = ", ".join(f"`{clip(text, 200)!r}`" for text in texts)
         parts.append(f"The tests also rely on these exact texts or patterns: {shown}.")
@@ -99,5 +102,5 @@ def _item(name: interface.Name, leaks: Leaks) -> str:
 def _topic(test: str) -> str:
     """Return what a test's name says, in words."""
     steps = test.partition("::")[2].split("::") if "::" in test else re.split(r"[. ]", test)[-2:]
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", " ", " ".join(steps)).lower()
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", " ", " ".join(steps)).lower()
     return " ".join(dict.fromkeys(word for word in spaced.split() if word not in ("test", "tests", "case")))

@@ -15,7 +15,7 @@ _DEFINED = re.compile(
 )
 """A definition in a language other than Python."""
 _QUOTED = re.compile(r""""([^"\n]*)"|'([^'\n]*)'""")
-_EXPECTED_ERROR = re.compile(r"(?i:raises|warns|throws?)\w*\(\s*(?:\w+\.)*([A-Z]\w+)")
+_EXPECTED_ERROR = re.compile(r"(?i:raises|warns|throws?)\w*\(\s*(?:\w+\.)*([A-Z]\w+)|\b([A-Z]\w+Warning)\b")
 _DETAIL = re.compile(r"_\w+=.*|\w+=[A-Z]\w*\.[a-z_]\w*")
 _SHORTEST_TEXT = 4
 _SHORTEST_PART = 7
@@ -47,7 +47,8 @@ def names(patch: Patch) -> list[Name]:
 def errors(patch: Patch) -> list[str]:
     """Return the exceptions and warnings that the new lines of the tests expect."""
     lines = (line for edit in patch.test_edits for line in edit.added_lines())
-    return sorted({name for line in lines for name in _EXPECTED_ERROR.findall(line)})
+    found = {"".join(groups) for line in lines for groups in _EXPECTED_ERROR.findall(line)}
+    return sorted(found - {"Exception", "Error"})
 
 
 def texts(patch: Patch) -> list[str]:
@@ -67,8 +68,12 @@ def own_tests(patch: Patch, failing: tuple[str, ...]) -> list[str]:
         old, new = python_code.definitions(edit.old), python_code.definitions(edit.new)
         written |= {name for name in new if name not in old or new[name].body != old[name].body}
     tests = list(dict.fromkeys(name.partition("[")[0] for name in failing))
-    endings = tuple(f".{name}" for name in written)
-    return [name for name in tests if name.replace("::", ".").endswith(endings)] or tests
+    dotted = {name: name.replace("::", ".") for name in tests}
+    own = set()
+    for name in written:
+        inherited = [test for test in tests if dotted[test].endswith(f".{name.rpartition('.')[2]}")]
+        own |= {test for test in inherited if dotted[test].endswith(f".{name}")} or set(inherited)
+    return [name for name in tests if name in own] or tests
 
 
 def _python(edits: list[Edit]) -> list[Edit]:

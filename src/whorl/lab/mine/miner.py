@@ -81,8 +81,12 @@ class Miner:
             task = await asyncio.to_thread(folders.read, folder.path, folder.path.parent.parent)
         except UsageError as error:
             raise PassedOver("its files cannot be read", str(error)) from None
-        checked = await validation.validate(self.lab, [task], Run(grader_seconds=self.seconds))
-        return checked.tasks[0]
+        began = time.monotonic()
+        [report] = (await validation.validate(self.lab, [task], Run(grader_seconds=self.seconds))).tasks
+        problems = [trial.problem for trial in (*report.reference, *report.empty) if trial.problem]
+        if problems and time.monotonic() - began > self.seconds:
+            raise PassedOver("its tests are too slow", problems[0])
+        return report
 
     async def _request(self, candidate: Candidate) -> tuple[str, str]:
         """Return the text that says what is wanted, and who wrote it."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from whorl.features.autonomy.grading.roles import Role, role_of
 from whorl.lab.mine.history import Change, Commit, File
@@ -16,6 +16,10 @@ _NOT_CODE = re.compile(
     r"(?i)\.(md|rst|adoc)$|^(docs?|\.github)/|(^|/)(changelog\.d|newsfragments|\.changeset)/"
     r"|(^|/)(change(s|log)|history|news|releases?|authors|contributors|licen[cs]e|readme)(\.txt)?$"
 )
+_MANUAL = re.compile(
+    r"(?i)(?!.*(change|histor|news|what.?s.?new|release|version|migrat|upgrad)).*\.(md|rst|adoc)"
+)
+"""A document that is no changelog."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Patch:
     test_edits: list[Edit]
     code_edits: list[Edit]
     """The work without documents, such as the changelog."""
+    manual_edits: list[Edit] = field(default_factory=list)
 
     @property
     def digest(self) -> str:
@@ -75,7 +80,8 @@ def divide(commit: Commit, files: SharedFiles) -> Patch:
     added = sum(len(each.added_lines()) for each in code_edits)
     if added > _MOST_LINES:
         raise PassedOver("it is too large", f"It adds {added:,} lines of code.")
-    return Patch(tests, work, list(map(edit, tests)), code_edits)
+    manual = [name for name in work if _MANUAL.fullmatch(name)][:_MOST_FILES]
+    return Patch(tests, work, list(map(edit, tests)), code_edits, list(map(edit, manual)))
 
 
 def _lines_only_in(text: str, other: str) -> list[str]:

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from whorl.lab.mine.documents import sentences_of
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _CODE_IN_DOCSTRING = re.compile(r"(?m)\A\s|^\s*(>>>|\.\. |```|def |class )")
-_LONGEST_LEAD_IN = 30
-"""A shorter sentence that ends in a colon only announces an example."""
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,7 @@ def _parameter(argument: ast.arg, default: ast.expr | None) -> str:
 def _sentences(docstring: str) -> Iterator[str]:
     for paragraph in re.split(r"\n\s*\n", docstring):
         if paragraph and not _CODE_IN_DOCSTRING.search(paragraph):
-            for sentence in re.split(r"(?<=\.) (?=[A-Z*:`])", " ".join(paragraph.split())):
-                if not sentence.endswith(":") or len(sentence) > _LONGEST_LEAD_IN:
-                    yield f"{sentence.rstrip(':.')}."
+            yield from sentences_of(paragraph)
 
 
 def _path_of(node: ast.expr, imported: dict[str, str]) -> str:

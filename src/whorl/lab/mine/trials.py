@@ -30,7 +30,7 @@ async def choose_tests(validate: Callable[[Tests], Awaitable[TaskReport]]) -> Te
     before: list[set[str]] = []
     for number in range(1, _MOST_ROUNDS + 1):
         report = await validate(tests)
-        [reference], [empty] = report.reference or report.empty, report.empty
+        [reference], [empty] = report.reference, report.empty
         _require_grade(reference)
         _require_grade(empty)
         after.append(_passed(reference))
@@ -64,8 +64,6 @@ def _passed(trial: Trial) -> set[str]:
 
 
 def _require_grade(trial: Trial) -> None:
-    if "took over" in trial.problem:
-        raise PassedOver("its tests are too slow", trial.problem)
     if trial.score is None or trial.problem:
         raise PassedOver("its tests do not run here", trial.problem)
 
