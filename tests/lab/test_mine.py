@@ -356,3 +356,21 @@ def test_a_gated_run_becomes_a_task_after_its_checkpoint_is_pruned(whorl, kept):
     else:
         assert "pruned" in report["problem"]
     assert not list(store.glob("refs/starts/*"))
+
+
+@pytest.mark.slow
+def test_the_python_function_mines_unittest_tests_of_an_editable_install(whorl):
+    project = whorl.project
+    site = python_project(
+        project, {"code/calc/__init__.py": "", "tests/test_other.py": "raise SystemExit(1)"}
+    )
+    (site / "calc.pth").write_text(str(project / "code"))
+    tests = "import calc, unittest\nclass Sums(unittest.TestCase):\n    def test_one(self): assert calc.one\n"
+    commit(project, "Add calc.one", {"code/calc/__init__.py": "one = 1", "tests/test_sums.py": tests})
+    program = (
+        "import asyncio, os, pathlib; from whorl.core.home import Home; from whorl.lab.mine.mining import mine; "
+        "here = pathlib.Path(); asyncio.run(mine(Home.locate(os.environ), here, 'python -m unittest', here / 't', 5))"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=project, env=whorl.env, check=True)
+    [folder] = project.glob("t/[!.]*")
+    assert toml_of(folder)["mine"]["fail_before"] == ["tests.test_sums.Sums.test_one"]
