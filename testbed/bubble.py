@@ -54,7 +54,8 @@ class Bubble(BaseEnvironment):
         user: str | int | None = None,
     ) -> ExecResult:
         """As with `docker exec`, the command goes on if this is cancelled."""
-        words = ["bwrap", "--bind", str(self._root), "/", "--dev", "/dev", "--bind", "/proc", "/proc"]
+        bwrap = shutil.which("bwrap") or "bwrap"  # the command's own PATH may lack it
+        words = [bwrap, "--bind", str(self._root), "/", "--dev", "/dev", "--bind", "/proc", "/proc"]
         for path in ("/usr", "/bin", "/lib", "/lib64", "/etc", sys.base_prefix):
             words += ["--ro-bind-try", path, path]
         if curl := shutil.which("curl", path="/usr/bin"):  # so that only the package index is ever asked

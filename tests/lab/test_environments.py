@@ -10,7 +10,7 @@ import gymnasium
 import psutil
 import pytest
 
-from testbed import extras, scratch
+from testbed import extras
 from testbed.scratch import alive, eventually
 from testbed.studies import configure, evaluate
 from testbed.troupe import Troupe
@@ -247,19 +247,17 @@ def test_a_program_may_use_only_the_games_own_words():
             words.check(program)
 
 
-def install(extra, folder, monkeypatch):
+def install(extra, whorl):
     """Make the `whorl` of this test one that has the extra, under Python 3.12."""
-    python = extras.environment(folder, f"lab,{extra}", 12, editable=False) / "python"
-    monkeypatch.setattr(scratch, "COMMAND", str(python.with_name("whorl")))
+    python = extras.environment(whorl.root / "venv", f"lab,{extra}", 12, editable=False) / "python"
+    whorl.command = str(python.with_name("whorl"))
     return python
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_a_player_gets_known_scores_on_arc_and_the_toolkits_scorecard_agrees(
-    whorl, model, listener, monkeypatch
-):
-    install("arc", whorl.root / "venv", monkeypatch)
+def test_a_player_gets_known_scores_on_arc_and_the_toolkits_scorecard_agrees(whorl, model, listener):
+    install("arc", whorl)
     for name, human in {"slow": [2, 3, 4], "mixed": [9, 3, 1], "fast": [50, 50, 50]}.items():
         folder = shutil.copytree(GAMES / "walk", whorl.project / "games" / name)
         about = {"game_id": f"walk-{name}", "baseline_actions": human}
@@ -313,8 +311,8 @@ def test_a_player_gets_known_scores_on_arc_and_the_toolkits_scorecard_agrees(
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_factorio_works_as_far_as_it_can_without_the_game(whorl, model, monkeypatch):
-    python = install("factorio", whorl.root / "venv", monkeypatch)
+def test_factorio_works_as_far_as_it_can_without_the_game(whorl, model):
+    python = install("factorio", whorl)
     example = (ROOT / "examples" / "eval" / "factorio.toml").read_text()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
