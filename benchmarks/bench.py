@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from testbed import plugins
 from testbed.scratch import COMMAND, Scratch
 from testbed.scripted import ScriptedModel
 
@@ -58,6 +59,12 @@ def main(*measures: Measure, peers: tuple[str, ...] = ()) -> NoReturn:
         with scratch() as whorl:
             met.append(measure(whorl))
     sys.exit(0 if all(met) else 1)
+
+
+def with_plugin(feature: type, folder: Path) -> dict[str, str]:
+    """Return an environment in which Whorl loads one of the benchmarks' features. It writes to `folder`."""
+    plugins.offer(folder, benchmark=f"{feature.__module__}:{feature.__name__}")
+    return os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{Path(__file__).parents[1]}"}
 
 
 def codex(whorl: Scratch) -> list[str]:

@@ -5,6 +5,7 @@ import inspect
 import operator
 
 import whorl as sdk
+from testbed import plugins
 from testbed.scripted import run
 
 SIGNATURES = {
@@ -71,11 +72,9 @@ def test_the_promised_names_keep_their_signatures():
 
 
 async def test_a_plugin_gets_the_promised_hooks_and_agent(whorl, model, monkeypatch):
-    (info := whorl.root / "site" / "probe-1.dist-info").mkdir(parents=True)
-    (info.parent / "surface_probe.py").write_text(PLUGIN)
-    (info / "METADATA").write_text("Name: probe\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[whorl.features]\nprobe = surface_probe:Probe\n")
-    monkeypatch.syspath_prepend(info.parent)
+    site = plugins.offer(whorl.root / "site", probe="surface_probe:Probe")
+    (site / "surface_probe.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(site)
     model.script(run("await probe.double(21)"), "ok")
     async with sdk.Session(cwd=whorl.project, env=whorl.env) as session:
         told = [each.text async for each in session.run("go") if each.kind == "status"]

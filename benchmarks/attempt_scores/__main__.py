@@ -6,14 +6,15 @@ docs/evaluation/evaluating-attempts.md gives the method.
 import argparse
 import itertools
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.attempt_scores import figures, submitting, tasks
+from benchmarks import bench
+from benchmarks.attempt_scores import figures, tasks
+from benchmarks.attempt_scores.submitting import Submitting
 from testbed.scratch import COMMAND
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
@@ -48,17 +49,6 @@ _SLOTS = 8
 _LONGEST_REPLY = "256"
 
 
-def environment(out: Path) -> dict[str, str]:
-    """Return an environment in which Whorl finds the plugin, and a local model's replies are short."""
-    package = out / "plugin" / "submitting-0.dist-info"
-    package.mkdir(parents=True, exist_ok=True)
-    (package / "METADATA").write_text("Name: submitting\nVersion: 0\n")
-    entry_point = f"submitting = {submitting.__name__}:Submitting"
-    (package / "entry_points.txt").write_text(f"[whorl.features]\n{entry_point}\n")
-    path = f"{package.parent}{os.pathsep}{Path(__file__).parents[2]}"
-    return os.environ | {"PYTHONPATH": path, "LLAMA_ARG_N_PREDICT": _LONGEST_REPLY}
-
-
 def run_arm(out: Path, arm: str, model: str, attempts: int, budgets: dict[str, int]) -> list[Row]:
     """Run what an arm still lacks, and return its rows. An arm with `budgets` retries until they are used."""
     config = _CONFIG.format(
@@ -72,7 +62,7 @@ def run_arm(out: Path, arm: str, model: str, attempts: int, budgets: dict[str, i
     )
     (out / f"{arm}.toml").write_text(config)
     print(f"\n{figures.ARMS[arm]}", flush=True)
-    env = environment(out)
+    env = bench.with_plugin(Submitting, out / "plugin") | {"LLAMA_ARG_N_PREDICT": _LONGEST_REPLY}
     if code := subprocess.run([COMMAND, "eval", out / f"{arm}.toml", "--out", out / arm], env=env).returncode:
         sys.exit(code)
     rows = ResultsFolder(out / arm).rows()

@@ -6,13 +6,12 @@ The context is full when the task arrives, so the arm `off` summarises and the a
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import report
+from benchmarks import bench, report
 from benchmarks.token_scores import opening, tasks
 from testbed.scratch import COMMAND
 
@@ -38,18 +37,12 @@ _FULL = 2100
 _OWN_TURNS = 4
 
 
-def prepare(out: Path, model: str, window: int) -> dict[str, str]:
-    """Write the arms' configurations, and return an environment in which Whorl finds the plugin."""
-    package = out / "plugin" / "opening-0.dist-info"
-    package.mkdir(parents=True, exist_ok=True)
-    (package / "METADATA").write_text("Name: opening\nVersion: 0\n")
-    (package / "entry_points.txt").write_text(f"[whorl.features]\nopening = {opening.__name__}:Opening\n")
+def write_configurations(out: Path, model: str, window: int) -> None:
     turns = tasks.OUTPUTS + 1 + _OWN_TURNS
     for arm, compact_at in {"on": _FULL / window, "off": _FULL / window, "whole": 1}.items():
         is_on = json.dumps(arm == "on")
         config = _CONFIG.format(model=json.dumps(model), is_on=is_on, compact_at=compact_at, turns=turns)
         (out / f"{arm}.toml").write_text(config)
-    return os.environ | {"PYTHONPATH": f"{package.parent}{os.pathsep}{Path(__file__).parents[2]}"}
 
 
 def checked_score(results: Path, task: tasks.Task) -> float:
@@ -92,7 +85,8 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=3, choices=range(1, len(tasks.TASKS) + 1), metavar="N")
     options = parser.parse_args()
     out = options.out.resolve()
-    env = prepare(out, options.model, options.window)
+    env = bench.with_plugin(opening.Opening, out / "plugin")
+    write_configurations(out, options.model, options.window)
     chosen = tasks.TASKS[: options.tasks]
     for task in chosen:
         if not (out / "tasks" / task.name).exists():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import whorl as sdk
+from testbed.plugins import offer
 from testbed.scripted import run
 from testbed.troupe import Troupe
 from whorl.client import blocking, items, methods
@@ -45,11 +46,9 @@ class Broken(whorl.Feature):
 
 
 async def test_a_feature_that_describes_its_entry_has_a_line_in_every_front_end(whorl, model, monkeypatch):
-    (info := whorl.root / "packages" / "bell-1.dist-info").mkdir(parents=True)
-    (info.parent / "bell.py").write_text(BELL)
-    (info / "METADATA").write_text("Name: bell\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[whorl.features]\nb = bell:Bell\na = bell:Broken\n")
-    monkeypatch.syspath_prepend(info.parent)
+    site = offer(whorl.root / "packages", b="bell:Bell", a="bell:Broken")
+    (site / "bell.py").write_text(BELL)
+    monkeypatch.syspath_prepend(site)
     model.script(run("bell.ring(3)"), "done")
     async with sdk.Session(cwd=whorl.project, env=whorl.env) as session:
         statuses = [event.text async for event in session.run("go") if event.kind == "status"]

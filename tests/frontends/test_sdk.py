@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import whorl as sdk
+from testbed import plugins
 from testbed.scratch import written
 from testbed.scripted import error, run
 
@@ -86,11 +87,7 @@ def test_the_example_plugin_adds_a_function_and_a_command_and_a_broken_one_is_na
         "whorl.features"
     ]
     points |= {"twin": points["todo"], "broken": "no_such_module:X", "odd": "odd:Odd"}
-    (info := packages / "whorl_todo-0.1.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: whorl-todo\nVersion: 0.1.0\n")
-    (info / "entry_points.txt").write_text(
-        "[whorl.features]\n" + "".join(f"{name} = {value}\n" for name, value in points.items())
-    )
+    plugins.offer(packages, **points)
     model.script(run("todo.add('Water the plants')"), "ok")
     finished = whorl_there("go", "/todo")
     assert finished.stdout == "ok\n- Water the plants\n" and b"todo.add(text)" in model.requests[0].raw
@@ -150,14 +147,10 @@ async def test_plugins_that_are_written_wrongly_are_named_and_cost_no_session(wh
         "Folds": "folds = (3,)",
         "Blocks": "@whorl.command('a.b')\n    def b(self): pass",
     }
-    (info := whorl.root / "site" / "wrong-1.dist-info").mkdir(parents=True)
+    site = plugins.offer(whorl.root / "site", **{name: f"wrong:{name}" for name in bodies})
     classes = "".join(f"class {name}(whorl.Feature):\n    {body}\n" for name, body in bodies.items())
-    (info.parent / "wrong.py").write_text(f"import whorl\n{classes}")
-    (info / "METADATA").write_text("Name: wrong\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(
-        "[whorl.features]\n" + "".join(f"{name} = wrong:{name}\n" for name in bodies)
-    )
-    monkeypatch.syspath_prepend(info.parent)
+    (site / "wrong.py").write_text(f"import whorl\n{classes}")
+    monkeypatch.syspath_prepend(site)
     model.script("ok")
     async with sdk.Session(cwd=whorl.project, env=whorl.env) as session:
         told = [each.text async for each in session.run("go") if each.kind == "status"]

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from testbed import plugins
 from testbed.scratch import KEY, eventually
 from testbed.troupe import Troupe
 
@@ -156,12 +157,10 @@ async def test_a_first_run_can_take_the_embedded_model_and_is_not_asked_again(si
 async def test_a_first_run_without_the_local_extra_offers_to_connect_a_provider(sit, whorl, monkeypatch):
     (whorl.home / "models.json").unlink()
     # The daemon runs in isolated mode, so only a plugin can hide a package from it.
-    (info := whorl.root / "site" / "hider-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Name: hider\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[whorl.features]\nhider = hider:Hider\n")
-    (info.parent / "hider.py").write_text(
+    site = plugins.offer(whorl.root / "site", hider="hider:Hider")
+    (site / "hider.py").write_text(
         "import sys, whorl\nsys.modules['xllamacpp'] = None\nclass Hider(whorl.Feature): ...\n"
     )
-    monkeypatch.setattr(sys, "path", [*sys.path, str(info.parent)])
+    monkeypatch.setattr(sys, "path", [*sys.path, str(site)])
     async with sit() as user:
         await user.sees("Welcome to Whorl", "Connect a provider", "needs the extra")
