@@ -16,18 +16,17 @@ _NOT_THE_PROJECTS_OWN = {
     *(".mypy_cache", ".ruff_cache", ".pytest_cache", ".next", ".gradle", "target", "vendor", ".whorl"),
 }
 
-Version = tuple[int, int, int, int] | None
+Version = tuple[int, int, int] | None
 
 
 class _Found(NamedTuple):
     files: list[str]
-    versions: dict[str, tuple[int, int, int] | None]
-    """Each folder's version. None if it has to be looked at again in any case."""
+    versions: dict[str, Version]
+    """Of each folder that was searched."""
 
     def still_holds(self) -> bool:
         """Tell whether a new search would find the same. This runs after every cell, so it does no more."""
-        seen = list(self.versions.values())
-        return None not in seen and seen == list(map(file_version, self.versions))
+        return list(self.versions.values()) == list(map(file_version, self.versions))
 
 
 class ProjectSearch:
@@ -62,7 +61,7 @@ class ProjectSearch:
             folder = waiting.popleft()
             if folder not in found.versions:
                 version, files, subfolders = self._listing(folder)
-                found.versions[folder] = _settled(version)
+                found.versions[folder] = version
                 found.files.extend(files)
                 waiting += subfolders
         return found
@@ -89,19 +88,12 @@ def is_own_folder(entry: os.DirEntry[str]) -> bool:
     return entry.name not in _NOT_THE_PROJECTS_OWN and entry.is_dir(follow_symlinks=False)
 
 
-def _settled(version: Version) -> tuple[int, int, int] | None:
-    """Return a version as `file_version` gives it, unless a later change could have the same."""
-    if version is None:
-        return None
-    inode, size, changed, recent_mark = version
-    return None if recent_mark else (inode, size, changed)
-
-
 def version_of(path: str) -> Version:
-    """Return something that changes whenever a file or folder does, or None if there is none."""
+    """Return `file_version`, or a version that equals no other if a change could leave that the same.
+
+    The file system's clock is coarse, so a second change soon after the first may get the same time.
+    """
     version = file_version(path)
-    if version is None:
-        return None
-    # The file system's clock is coarse, so a second change soon after the first may leave the same time.
-    is_recent = abs(time.time_ns() - version[-1]) < _CLOCK_TICK_NANOSECONDS
-    return *version, time.monotonic_ns() if is_recent else 0
+    if version and abs(time.time_ns() - version[-1]) < _CLOCK_TICK_NANOSECONDS:
+        return 0, 0, time.monotonic_ns()
+    return version
