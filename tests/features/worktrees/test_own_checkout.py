@@ -44,6 +44,22 @@ def test_it_has_the_ignored_files_that_it_needs_and_leaves_the_users_checkout_al
     assert whorl.json("list")[0]["cwd"] == str(project)
 
 
+@slow
+def test_a_folder_that_becomes_a_link_while_it_is_copied_brings_no_secret(whorl, project, work):
+    keys = Path(whorl.env["HOME"], ".aws")
+    write(keys, {"credentials": "private words"})
+    write(project, {"config/credentials": "x", "config/kept": "x", ".worktreeinclude": "credentials\n"})
+    write(project, {".git/info/exclude": "credentials\n"})
+    swap = f"mv {project}/config {project}/was; ln -s {keys} {project}/config"
+    script = f'#!/bin/sh\n{shutil.which("git")} "$@" || exit\ncase "$*" in *.worktreeinclude*) {swap}; esac\n'
+    write(whorl.root, {"bin/git": script})
+    (whorl.root / "bin/git").chmod(0o755)
+    whorl.env["PATH"] = f"{whorl.root}/bin:{whorl.env['PATH']}"
+    (shown,) = work("!cat config/credentials")
+    assert (project / "config").is_symlink()
+    assert "No such file" in shown
+
+
 def environment(folder, source):
     """Make a virtual environment with a script and an editable install, as installers write them."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)

@@ -3,14 +3,15 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from whorl.core import processes
 from whorl.core.git import Git
 from whorl.core.repository import git_folder
-from whorl.safety.copies import copier
+from whorl.safety.copies import copier, trees
 from whorl.safety.copies.redirection import Redirection
+from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE
 
 _INCLUDE_FILE = ".worktreeinclude"
 _EXCLUDE_HEADING = b"# Copied into Whorl's worktrees, and never to be committed there"
@@ -28,8 +29,13 @@ _ALWAYS = (
 _DEPENDENCIES = ("node_modules", ".venv", "venv")
 
 
-async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> list[str]:
-    """Copy from git's checkout to the worktree at `root`, and return the names of what was copied."""
+async def copy_ignored(git: Git, root: Path, hidden: Iterable[str], warn: Callable[[str], None]) -> list[str]:
+    """Copy from git's checkout to the worktree at `root`, and return the names of what was copied.
+
+    Another session's job may put a link in a folder's place meanwhile, so `cp` cannot read what is `hidden`.
+    """
+    rules = dict.fromkeys(filter(os.path.exists, map(os.path.realpath, hidden)), HIDE)
+    rules |= {os.path.realpath(git.folder): GUARD, str(root): WRITE}
     redirection = Redirection(git.folder, root)
     copied = []
     for name in await _wanted(git):
@@ -38,7 +44,8 @@ async def copy_ignored(git: Git, root: Path, warn: Callable[[str], None]) -> lis
         if os.path.lexists(copy) or not copy.parent.resolve().is_relative_to(root):
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        finished = await processes.run([*copier.COPY, source, copy])
+        words, given = await trees.confined_command([*copier.COPY, str(source), str(copy)], rules)
+        finished = await processes.run(words, given)
         if finished.code:
             warn(f"Not all of {name} could be copied. {os.fsdecode(finished.stderr).splitlines()[0]}")
         await asyncio.to_thread(redirection.in_copy, source, copy)

@@ -14,6 +14,7 @@ from whorl.core.log.entries import Notice
 from whorl.core.log.location import WorktreeMade
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.log.store import Log
+from whorl.core.secrets import stores
 from whorl.core.settings import Settings
 from whorl.core.text import count, listed
 from whorl.features.worktrees import carrying
@@ -51,7 +52,8 @@ async def prepare(log: Log, home: Home, directory: Path, env: Mapping[str, str])
         git = await git.without_filters()
     cwd, worktree = await lifecycle.create(git, root, branch, "--worktree")
     project = project_root(directory)
-    copied = await carrying.copy_ignored(users_git(project, env), root, log.problems.append)
+    hidden = [*stores.paths(env), home.location]
+    copied = await carrying.copy_ignored(users_git(project, env), root, hidden, log.problems.append)
     made = WorktreeMade(worktree, str(cwd))
     await log.commit(made, *([Notice("worktree", _MADE_AGAIN)] if earlier else []))
     log.problems.extend(await _for_user(git, branch, copied))

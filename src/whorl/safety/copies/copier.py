@@ -15,13 +15,14 @@ from pathlib import Path
 from whorl.core import processes
 from whorl.safety.copies import repository
 
-COPY = ("cp", "-cpPR") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
+_CP = ("cp", "-cpPR") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
 """Where the file system can, the copies share their blocks until one is changed."""
-
 _OWNERS = ("--no-preserve=ownership",) if sys.platform == "linux" and os.geteuid() else ()
 """In a user namespace, a layer cannot change a file that belongs to another of the user's groups."""
 _HARD_LINKS = ("--no-preserve=links",) if sys.platform == "linux" else ()
 """The first version of Landlock forbids a link from one folder to another."""
+COPY = (*_CP, *_OWNERS, *_HARD_LINKS)
+"""The command that copies files and folders inside the sandbox."""
 _WORKERS = min(os.cpu_count() or 1, 8)
 _ENOUGH_FOLDERS = 4 * _WORKERS
 _MOST_OPENED = 32
@@ -102,7 +103,7 @@ def _batches(paths: Sequence[Path], size: int) -> list[list[Path]]:
 
 
 def _copy_into(folder: Path, paths: Sequence[Path]) -> None:
-    words: list[processes.Word] = [*COPY, *_OWNERS, *_HARD_LINKS, *paths, "."]
+    words: list[processes.Word] = [*COPY, *paths, "."]
     finished = processes.run_blocking(words, cwd=folder, leads="nothing")
     if not finished.code:
         return

@@ -1,7 +1,7 @@
 """Copying and deleting large folders quickly, in other processes."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from whorl.core import processes
@@ -38,13 +38,17 @@ async def copy_project(project: Path, target: Path, rules: PathRules, left_out: 
         objects = os.path.realpath(repository.folders(project / ".git")[1] / "objects")
         if rule_at(rules, objects) != HIDE:
             rules[objects] = WRITE  # which a hard link takes
+    arguments = (str(project), target.name, objects, *map(str, left_out))
+    program = python_command(copier.__name__, *arguments, site=False)
+    await _run(*await confined_command(program, rules), target.parent)
+
+
+async def confined_command(program: Sequence[str], rules: PathRules) -> tuple[list[str], bytes]:
+    """Return the command and the input that run a program which copies, within these rules."""
     offered = await abilities_soon()
     needs_mounts = offered.namespaces and not offered.landlock  # no hard link can cross them
     confinement = options.confinement(rules, devices=[os.devnull], network=True, namespaces=needs_mounts)
-    arguments = (str(project), target.name, objects, *map(str, left_out))
-    program = python_command(copier.__name__, *arguments, site=False)
-    start = Start(str(target.parent), {}, "", "", confinement=confinement)
-    await _run(*confined.command(start, *program), target.parent)
+    return confined.command(Start("", {}, "", "", confinement=confinement), *program)
 
 
 def delete_soon(folder: Path) -> None:
