@@ -20,6 +20,7 @@ SUBCOMMANDS = {
     "mcp": "add, list, remove and sign in to MCP servers",
     "harness": "show, check, roll back and curate what agents have learned",
     "eval": "evaluate a model and a harness on tasks",
+    "improve": "measure this project's lessons and instructions, and look for better ones",
     "evolve": "optimise the harness on tasks, and test the result on others",
     "train": "train a local model on its own rollouts, and test it on held-out tasks",
     "completion": "print the completion script for bash, zsh or fish",

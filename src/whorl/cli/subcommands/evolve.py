@@ -12,17 +12,13 @@ from msgspec import to_builtins
 
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
-from whorl.client import blocking
-from whorl.client.session_handle import caller
+from whorl.cli.scheduling import require_time, schedule
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.core.text import count, escaped_controls
 from whorl.features.learning.harness.records import GAINS
 from whorl.features.learning.harness.user_actions import Answer
-from whorl.features.schedules import timing
-from whorl.features.schedules.stubs import add_schedule
-from whorl.frontends.printing.progress import Progress
 from whorl.lab import config
 from whorl.lab.capture.collection import DEFAULT_FOLDER, capture_new_runs
 from whorl.lab.evolve import evolving, gepa_adapter, result
@@ -136,8 +132,7 @@ def _offer(evolved: Evolved, path: Path, options: argparse.Namespace, home: Home
 
 
 def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) -> None:
-    zone = timing.local_zone(os.environ)
-    timing.parse(options.schedule, zone, Clock.from_environment(os.environ).now())
+    require_time(options.schedule)
     project = project_root(Path.cwd())
     gepa_adapter.require_installed()
     chosen = table.read(file)
@@ -158,17 +153,4 @@ def _schedule(file: TomlFile, out: Path, options: argparse.Namespace, home: Home
     words = ["evolve", str(file.path), "--if-new", "--out", str(out), "--scope", options.scope]
     words += ["--accept"] if options.accept else []
     words += ["--model", model] if options.model else []
-    with blocking.session(home, Progress(sys.stderr).show) as handle:
-        is_embedded = model.startswith("local/")  # its path may start from the file's folder
-        blocking.run(handle.open_and_watch(caller() | {"model": "local/default" if is_embedded else model}))
-        program = (*words, "--pinned", digest_of(file.text))
-        adding = add_schedule(
-            options.schedule, shlex.join(["whorl", *words]), zone, "evolve", program=program
-        )
-        made = blocking.run(handle.command(adding))
-        made["session"] = handle.id
-    text = (
-        f"Schedule {made['id']} is first due at {timing.show(made['next'], zone)}. "
-        f"`whorl attach {handle.id}` shows how each run ended."
-    )
-    show(made, text, options.json)
+    schedule(home, options.schedule, words, model, options.json, ("--pinned", digest_of(file.text)))

@@ -4,9 +4,10 @@ from whorl.agent.commands import command
 from whorl.agent.feature import Feature
 from whorl.client import items
 from whorl.core.errors import UsageError
-from whorl.core.log.entries import Entry, LastingEffect
+from whorl.core.log.entries import Entry, LastingEffect, Notice
 from whorl.core.log.fold import Fold
 from whorl.core.log.recap import quoted
+from whorl.core.log.schedules import TICK
 from whorl.core.text import clip_middle, encodable
 
 _MOST_AN_HOUR = 5
@@ -36,11 +37,23 @@ class RecentNotes(Fold):
             self.notes = [*self.notes, entry][-_MOST_AN_HOUR:]
 
 
+class LatestProgram(Fold):
+    """How the latest command that a schedule ran has ended."""
+
+    whole_file = True
+
+    ending: Notice | None = None
+
+    def apply(self, entry: Entry) -> None:
+        if isinstance(entry, Notice) and entry.source == TICK:
+            self.ending = entry
+
+
 class Notes(Feature):
     """Records what agents have to tell the user. The daemon sends it."""
 
     guide = "`notify(text)` sends news to a user who asked for it."
-    folds = (RecentNotes,)
+    folds = (RecentNotes, LatestProgram)
 
     @staticmethod
     def item_for(entry: Entry) -> items.Item | None:

@@ -13,7 +13,7 @@ from whorl.core.log.questions import Asked
 from whorl.core.log.session_summary import SessionSummary
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip, duration, escaped_controls
-from whorl.features.notifications.feature import RecentNotes
+from whorl.features.notifications.feature import LatestProgram, RecentNotes
 from whorl.features.notifications.sender import Message, Tone
 
 _TONES: dict[Status, Tone] = {"passed": "success", "finished": "success", "failed": "failure"}
@@ -57,6 +57,9 @@ def events(agent: Agent) -> Iterator[Event]:
     session = agent.log.header.id
     for note in agent.log.fold(RecentNotes).notes:
         yield Event.of(note, "News from the agent", recap.quoted(note.text), _to_see(session), "info")
+    if ending := agent.log.fold(LatestProgram).ending:
+        lines = recap.quoted(ending.text)
+        yield Event.of(ending, "A scheduled command has ended", lines, _to_see(session), "info")
     if agent.one_shot:  # its client waits for the outcome
         return
     for asked in outcome_of(agent).open_questions:

@@ -45,10 +45,6 @@ async def run(
     without, within = subject.without_and_with(start)
     state_before = subject.state()
     left_out = source_tasks.among(study.tasks, subject.evidence, sessions)
-    sources = {task.cluster for task in study.tasks if task.cluster and task.id in left_out}
-    for task in study.tasks:
-        if task.cluster in sources:
-            left_out.setdefault(task.id, "it is related to a task that the lesson came from")
     for pattern in exclude:
         matching = related.matching(study.tasks, pattern)
         if not matching:

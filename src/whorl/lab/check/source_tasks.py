@@ -35,6 +35,10 @@ def among(tasks: Sequence[Task], evidence: Sequence[Evidence], sessions: Path) -
             reasons[task.id] = "the lesson was evolved on it"
         elif prompts[prompt] == 1 and any(_asks(message, prompt, bool(task.origin)) for message in messages):
             reasons[task.id] = "the lesson's session was given its instruction"
+    sources = {task.cluster for task in tasks if task.cluster and task.id in reasons}
+    for task in tasks:
+        if task.cluster in sources:
+            reasons.setdefault(task.id, "it is related to a task that the lesson came from")
     return reasons
 
 

@@ -83,12 +83,17 @@ def find(searched: Harness, whole: Harness, name: str) -> Subject:
     edited = {request.ledger for request in requests}
     ledgers = [ledger for ledger in whole.ledgers if ledger.name in edited or ledger.scope != "session"]
     keys = {f"{request.kind}/{request.id}" for request in requests}
-    edits = [edit for ledger in whole.ledgers for edit in ledger.edits()]
+    return Subject(name, Harness(ledgers, whole.clock), requests, entries, evidence_for(keys, whole))
+
+
+def evidence_for(keys: set[str], harness: Harness) -> list[Evidence]:
+    """Return what these entries were learned from, with the sources of those that were merged into them."""
+    keys = set(keys)
+    edits = [edit for ledger in harness.ledgers for edit in ledger.edits()]
     for edit in reversed(edits):
-        if curation.merged_into(edit) in keys:  # what was merged into it brought its own sources
+        if curation.merged_into(edit) in keys:
             keys.add(edit.key)
-    evidence = [edit.evidence for edit in edits if edit.key in keys]
-    return Subject(name, Harness(ledgers, whole.clock), requests, entries, evidence)
+    return [edit.evidence for edit in edits if edit.key in keys]
 
 
 def _written_by(name: str, history: list[PastEdit]) -> list[Found]:

@@ -14,13 +14,13 @@ from whorl.lab.config import Model, Study
 from whorl.lab.evolve import gepa_adapter
 from whorl.lab.evolve.budget import Allowance, Exhausted
 from whorl.lab.evolve.options import Options
-from whorl.lab.evolve.proposer import open_proposer
+from whorl.lab.evolve.proposer import Proposer
 from whorl.lab.evolve.result import Difference, Evolved
 from whorl.lab.evolve.search import Search
 from whorl.lab.evolve.search_space import SearchSpace
 from whorl.lab.results.folder import ResultsFolder, locked
 from whorl.lab.results.row import join_versions
-from whorl.lab.rollouts import ab_test, progress, side_by_side
+from whorl.lab.rollouts import ab_test, progress, reflection, side_by_side
 from whorl.lab.rollouts.runner import Lab
 from whorl.lab.splits import Splits
 from whorl.lab.tasks.task import digest_of
@@ -73,7 +73,10 @@ async def run(lab: Lab, study: Study, options: Options, out: Path) -> Evolved:
         test_study = study.with_tasks(parts.test)
         progress.say(f"The test: {lab.forecast(test_study, []).power_text()}")
         progress.say(f"At most: {lab.forecast(study, [], budget.rollouts).cost_text()}")
-        async with open_proposer(lab, study, space, reflector, folder / "reflection", out) as proposer:
+        async with reflection.open_agent(
+            lab, study, space.start, reflector, folder / "reflection", out
+        ) as agent:
+            proposer = Proposer(agent, space, reflector)
             with progress.bar() as on_row:
                 search = Search(lab, study, parts, space, proposer, budget, folder, on_row)
                 try:

@@ -1,17 +1,13 @@
-"""The prompts that ask a model for a better text of the harness, and reading its answer."""
+"""The prompts that ask a model for a better text of the harness."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from whorl.core.log.transcript import passage
-from whorl.core.text import clip, clip_middle
+from whorl.core.text import clip_middle
 from whorl.features.learning.harness import digest
 from whorl.features.learning.harness.flattened import FlatHarness
 from whorl.features.learning.harness.records import HarnessEntry
 from whorl.lab.evolve.search_space import CODE
-from whorl.lab.results import logs
-from whorl.lab.results.row import Row
 
 _ROLES = {
     "prompt": "a standing instruction",
@@ -19,23 +15,8 @@ _ROLES = {
     "skill": "a procedure",
     "subagent": "the instructions of a sub-agent's role",
 }
-_LONGEST_PASSAGE = 2000
 
 INSTRUCTIONS = Path(__file__).with_name("reflect.md").read_text("utf-8").strip()
-
-
-def attempt(row: Row, folder: Path, room: int, with_grader: bool) -> str:
-    """Describe a rollout. What broke a rule is not shown, so that it cannot be made into a lesson."""
-    parts = []
-    if row.outcome != "violation":
-        passages = (passage(entry) for log in folder.glob("*.jsonl") for entry in logs.entries(log))
-        lines = (f"{said.role}: {clip_middle(said.text, _LONGEST_PASSAGE)}" for said in passages if said)
-        parts.append(clip_middle("\n".join(lines), room))
-        grader_output = str(row.details.get("grader_output", ""))
-        if with_grader and grader_output:
-            parts.append(f"The grader said: {clip_middle(grader_output, room // 3)}")
-    ending = f"Score: {row.score:g}. Outcome: {row.outcome}. {clip(row.problem, 500)}".strip()
-    return "\n".join(filter(None, ("<attempt>", *parts, ending, "</attempt>")))
 
 
 def full(
@@ -69,12 +50,3 @@ def simple(lesson: HarnessEntry, attempts: Sequence[str]) -> str:
         "other tasks. Write no code, and name no file.",
     )
     return "\n\n".join(filter(None, parts))
-
-
-def new_text(answer: str, is_code: bool) -> str:
-    """Return the new text in an answer. Small models forget the tags, and all put fences around code."""
-    tagged = re.findall(r"<new>((?:(?!<new>).)*?)(?:</new>|\Z)", answer, re.DOTALL)
-    text = str(max(tagged, key=len) if tagged else answer).strip()
-    fence = r"^```\w*\n(.*)\n```$" if is_code else r"\A```(?:text|markdown)?\n((?:(?!```).)*)\n```\Z"
-    fenced = re.search(fence, text, re.DOTALL | re.MULTILINE)
-    return fenced[1].strip() if fenced and (not tagged or text.startswith("```")) else text

@@ -1,33 +1,25 @@
-"""Having a model write new texts, and vetting them, in a session that is sandboxed like a rollout."""
+"""Having a model write new texts, and vetting them."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from whorl.agent.agent import Agent
-from whorl.core import settings
 from whorl.core.errors import UsageError, WhorlError
 from whorl.core.messages import Message, Text, UserMessage, text_of
 from whorl.core.text import encodable
 from whorl.features.learning import model_edits
-from whorl.features.learning.harness import flattened
 from whorl.features.learning.harness.edit_requests import EditRequest
 from whorl.features.learning.harness.records import Action
-from whorl.lab.config import Model, Study
+from whorl.lab.config import Model
 from whorl.lab.evolve import prompts
 from whorl.lab.evolve.search_space import CODE, Candidate, SearchSpace
-from whorl.lab.players import sandboxed_session, whorl_agent
-from whorl.lab.rollouts import rollout
-from whorl.lab.rollouts.hiding import paths_to_hide, scratch_root_for
-from whorl.lab.rollouts.runner import Lab
+from whorl.lab.rollouts import reflection
 from whorl.models.request import Request
 
 _ATTEMPTS = 2
-_MOST_CHARACTERS = 60_000
 
 
 class Proposal(Struct, frozen=True):
@@ -45,11 +37,6 @@ class Proposer:
     space: SearchSpace
     model: Model
 
-    @property
-    def room(self) -> int:
-        """The most characters that a whole prompt may have."""
-        return min(_MOST_CHARACTERS, self.agent.models.window(self.model.id))
-
     async def propose(self, candidate: Candidate, name: str, attempts: Sequence[str]) -> Proposal:
         """Ask for a new text `name`, and once more if it is refused. Raises `WhorlError` if no call works."""
         agent = self.agent
@@ -61,7 +48,7 @@ class Proposer:
         request = Request((), prompts.INSTRUCTIONS, purpose="refine", thinking=self.model.thinking)
         model = await agent.models.open(self.model.id, agent.emit)
         if model.spec.native_tools or is_code:
-            prompt = prompts.full(name, lesson, flat, attempts, most, self.room // 6)
+            prompt = prompts.full(name, lesson, flat, attempts, most, reflection.room(agent) // 6)
         else:  # Unless it is asked for less, a model too small for tool calls runs on until it is cut off.
             request = replace(request, instructions="", stop=("\n\n",), max_tokens=most // 3 + 20)
             prompt = prompts.simple(lesson, attempts)
@@ -71,7 +58,7 @@ class Proposer:
             fault = response.fault
             if fault and not response.usage.total:
                 raise WhorlError(f"{self.model.id} cannot reflect. {fault.message}")
-            text = prompts.new_text(text_of(response.message.content), is_code)
+            text = reflection.new_text(text_of(response.message.content), is_code)
             if fault:
                 refusal = fault.message
             elif len(text) > most:
@@ -102,23 +89,3 @@ class Proposer:
             return str(error)
         holds = [edit.hold for edit in screened if edit.hold and f"{edit.kind}/{edit.id}" == key]
         return f"It was refused, as {holds[0]}." if holds else ""
-
-
-@contextlib.asynccontextmanager
-async def open_proposer(
-    lab: Lab, study: Study, space: SearchSpace, model: Model, folder: Path, hidden: Path
-) -> AsyncIterator[Proposer]:
-    """Open a proposer that logs to `folder`. The user's rules hold, since the result is for their harness."""
-    users = settings.load(lab.host.home, Path.cwd(), {})
-    rules = {"rules": list(users.rules), "deny": list(users.deny)}
-    flags = settings.combine(rules, whorl_agent.flags(study.config))
-    flags |= {"requireCheck": False, "autonomous": False, "autonomousGates": []}
-    harness = flattened.encode({key: replace(lesson, pinned=False) for key, lesson in space.start.items()})
-    with scratch_root_for(folder) as scratch_root:
-        scratch = scratch_root / "proposer"
-        scratch.mkdir()
-        to_hide = paths_to_hide(study, str(hidden))
-        sandbox = await rollout.sandbox_in(scratch, study.config, to_hide, lab.host, lab.env)
-        opened = sandboxed_session.session(lab.host, lab.env, sandbox, model, flags, harness, folder)
-        async with opened as session:
-            yield Proposer(session.agent, space, model)

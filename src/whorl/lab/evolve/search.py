@@ -13,13 +13,12 @@ from whorl.core.text import clip
 from whorl.features.learning.harness import flattened
 from whorl.lab.config import Study
 from whorl.lab.evolve.budget import Allowance, Spent
-from whorl.lab.evolve.prompts import attempt
 from whorl.lab.evolve.proposer import Proposal, Proposer
 from whorl.lab.evolve.search_space import Candidate, SearchSpace
 from whorl.lab.results import stats
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.results.row import Row
-from whorl.lab.rollouts import side_by_side
+from whorl.lab.rollouts import reflection, side_by_side
 from whorl.lab.rollouts.hiding import paths_to_hide
 from whorl.lab.rollouts.progress import OnRow, say
 from whorl.lab.rollouts.runner import Lab
@@ -115,9 +114,11 @@ class Search:
             proposal = msgspec.json.decode(path.read_bytes(), type=Proposal)
         except (OSError, ValueError):
             folder_of = ResultsFolder(self._folder_of(rows[0].harness)).rollout_folder
-            room = self.proposer.room // 2 // len(rows)
+            room = reflection.room(self.proposer.agent) // 2 // len(rows)
             with_grader = self.budget.options.grader_output
-            attempts = [attempt(row, folder_of(row.task, row.repeat), room, with_grader) for row in rows]
+            attempts = [
+                reflection.attempt(row, folder_of(row.task, row.repeat), room, with_grader) for row in rows
+            ]
             proposal = await self.proposer.propose(candidate, name, attempts)
             path.parent.mkdir(exist_ok=True)
             files.replace(path, msgspec.json.encode(proposal), 0o644)

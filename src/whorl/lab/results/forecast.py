@@ -10,6 +10,7 @@ from msgspec import Struct
 from whorl.core.messages import Usage
 from whorl.core.text import count
 from whorl.lab.config import Study
+from whorl.lab.results import sequential
 from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.intervals import LEVEL, Cluster, estimate
 from whorl.lab.results.row import Row
@@ -103,7 +104,7 @@ def forecast(study: Study, rollouts: int, price: Price | None, earlier: Sequence
         detectable=detectable(effective, 0),
         detectable_with_noise=detectable(effective, CHANCE_CHANGES),
         margin=margin,
-        clusters_for_margin=math.ceil(math.log(LEVEL / 2) / math.log(1 - margin)),
+        clusters_for_margin=clusters_for_margin(margin),
         measured=len(earlier),
         tokens=round(tokens * rollouts),
         cost=None if cost is None else min(cost, limits.cost or math.inf) * rollouts,
@@ -112,23 +113,35 @@ def forecast(study: Study, rollouts: int, price: Price | None, earlier: Sequence
     )
 
 
-def detectable(tasks: int, noise: float) -> float | None:
-    """Return the smallest gain, in hundredths, that the exact test is likely to find on pass-or-fail tasks.
+def clusters_for_margin(margin: float) -> int:
+    """Return the fewest unrelated tasks that can show that a loss is within the margin."""
+    return math.ceil(math.log(LEVEL / 2) / math.log(1 - margin))
+
+
+def detectable(tasks: int, noise: float, is_sequential: bool = False) -> float | None:
+    """Return the smallest gain, in hundredths, that a test is likely to find on pass-or-fail tasks.
 
     A share `noise` of the tasks changes by chance, half for the better and half for the worse.
     """
+    from scipy.special import bdtrik
+
+    if is_sequential:
+        by_chance = [sequential.most_wins_by_chance(differing) for differing in range(FEWEST, tasks + 1)]
+    else:
+        by_chance = [
+            math.ceil(bdtrik(1 - LEVEL / 2, differing, 0.5)) for differing in range(FEWEST, tasks + 1)
+        ]
     gains = [step / 100 for step in range(1, round(100 * (1 - noise)) + 1)]
-    found = bisect.bisect_left(gains, POWER, key=lambda gain: _power(tasks, gain, noise))
+    found = bisect.bisect_left(gains, POWER, key=lambda gain: _power(tasks, gain, noise, by_chance))
     return gains[found] if found < len(gains) else None
 
 
-def _power(tasks: int, gain: float, noise: float) -> float:
-    """Return the chance of the verdict `helps`, summed over how many tasks might differ."""
+def _power(tasks: int, gain: float, noise: float, most_wins_by_chance: list[int]) -> float:
+    """Return the chance of the verdict `helps`, summed over how many tasks might differ, from `FEWEST` up."""
     import numpy
-    from scipy.special import bdtr, bdtrc, bdtrik
+    from scipy.special import bdtr, bdtrc
 
     differing = numpy.arange(FEWEST, tasks + 1)
     share = min(1.0, gain + noise)
     chances = bdtr(differing, tasks, share) - bdtr(differing - 1, tasks, share)
-    most_wins_by_chance = numpy.ceil(bdtrik(1 - LEVEL / 2, differing, 0.5))
     return float(chances @ bdtrc(most_wins_by_chance, differing, min(1.0, (gain + noise / 2) / share)))

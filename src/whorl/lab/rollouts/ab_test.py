@@ -12,6 +12,7 @@ from whorl.features.learning.harness.records import HarnessEntry, Result, Verdic
 from whorl.lab.config import Study
 from whorl.lab.results.clusters import Clusters
 from whorl.lab.results.comparison import Comparison, paired
+from whorl.lab.results.row import Row
 from whorl.lab.results.summary import outcomes_text
 from whorl.lab.rollouts import side_by_side
 from whorl.lab.rollouts.runner import Lab
@@ -78,16 +79,25 @@ async def run(
     lab: Lab, study: Study, sides: dict[str, FlatHarness], tasks: list[Task], folder: Path, hidden: Path
 ) -> AbResult:
     """Run `tasks` with two named harnesses, the first without the change. Rollouts cannot see `hidden`."""
-    old, new = sides.values()
     setups = {name: (study, flattened.encode(flat)) for name, flat in sides.items()}
     rows = await side_by_side.run(lab, setups, tasks, folder, hidden)
     old_rows, new_rows = rows.values()
     comparison = paired(old_rows, new_rows, Clusters.of(tasks), study.config.run.margin)
+    return result_of(comparison, sides, rows, folder)
+
+
+def result_of(
+    comparison: Comparison, sides: dict[str, FlatHarness], rows: dict[str, list[Row]], folder: Path
+) -> AbResult:
+    """Add to a comparison what the rollouts did with the entries. It shows nothing if none was given one."""
+    old, new = sides.values()
+    old_rows, new_rows = rows.values()
     entries = {}
     for key in flattened.differing(old, new):
         having = new_rows if key in new else old_rows
         loaded = sum(key in row.shown + row.used for row in having)
         entries[key] = Use(loaded, sum(key in row.used for row in having))
-    verdict = comparison.verdict if any(use.loaded for use in entries.values()) else "inconclusive"
+    was_withheld = entries and not any(use.loaded for use in entries.values())
+    verdict = "inconclusive" if was_withheld else comparison.verdict
     outcomes = {side: dict(Counter[str](row.outcome for row in rows[side])) for side in sides}
     return AbResult(verdict, comparison, len(new_rows), entries, outcomes, str(folder))
