@@ -134,7 +134,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
     async def prepare_kernel(self, kernel: Kernel, fresh: bool) -> str | None:
         if self.agent.root.settings.checkpoints and not self.agent.copy:
             if fresh:
-                await self._recorder.watch_cells(self.agent, kernel)
+                self._recorder.kernels.watch_cells(self.agent, kernel)
             turn = self.agent.log.fold(Turn)
             if turn.calls and not turn.started:
                 await self._cell_starts()
@@ -143,7 +143,7 @@ class Checkpoints(Feature, TurnRole, KernelRole, LifecycleRole, FileUndo, Storag
     async def prepare_apart(self, kernel: Kernel) -> None:
         if self.agent.root.settings.checkpoints and not self.agent.copy:
             await self._root._wait_until_caught_up(for_cell=True)
-            await self._recorder.watch(kernel)
+            self._recorder.kernels.watch(kernel)
 
     async def before_outside_work(self) -> None:
         if self.agent.log.fold(Turn).started and not self.agent.copy:

@@ -28,6 +28,7 @@ from whorl.features.checkpoints.entries import FilesChanged
 from whorl.features.checkpoints.period import Period
 from whorl.features.checkpoints.pruner import Pruner
 from whorl.features.checkpoints.save_timer import SaveTimer
+from whorl.features.checkpoints.watched_kernels import WatchedKernels
 from whorl.features.checkpoints.workspace import diffs
 from whorl.features.checkpoints.workspace.attribution import Evidence
 from whorl.features.checkpoints.workspace.errors import StoreError, Unavailable
@@ -67,10 +68,7 @@ class Recorder:
         """The paths that this turn has changed so far."""
         self._reported_losses: set[bytes] = set()
         """The lost paths that the user has been told of in this turn."""
-        self._cells: dict[Agent, bool] = {}
-        """The agents whose cell is running, each with whether all its writes are watched."""
-        self._unwatched: set[Agent] = set()
-        self._watches: list[Watch] = []
+        self.kernels = WatchedKernels(self._start_watch)
         self._timer = SaveTimer(self.save_soon)
         self._saving = TaskSet()
         self._last_warning = ""
@@ -129,30 +127,9 @@ class Recorder:
                     self._warn(error)
                 period.path.unlink()
 
-    async def watch(self, kernel: Kernel) -> bool:
-        """Record a new kernel's writes. Return whether this system can."""
-        if not self._folder.exists():
-            self._scope.publish(self._folder)
-        self._watches = [watch for watch in self._watches if watch.is_open]
-        if kernel.is_supervised:
-            watch = Watch(kernel, self._folder, self._before_write, self._after_write, self._wrote_outside)
-            self._watches.append(watch)
-        return kernel.is_supervised
-
-    async def watch_cells(self, agent: Agent, kernel: Kernel) -> None:
-        """Record the writes of the kernel that runs an agent's cells."""
-        if agent.cells.is_inherited:  # a fork is watched together with the kernel that it came from
-            is_watched = agent.parent not in self._unwatched
-        else:
-            is_watched = await self.watch(kernel)
-        if is_watched:
-            self._unwatched.discard(agent)
-        else:
-            self._unwatched.add(agent)
-
     def watches(self, agent: Agent) -> bool:
         """Tell whether all the writes of an agent's running cell are seen."""
-        return self.store is not None and self._cells.get(agent, True)
+        return self.store is not None and self.kernels.running.get(agent, True)
 
     def shows(self, path: bytes) -> bool:
         """Tell whether a change to the file at an absolute path would be recorded and reported."""
@@ -164,7 +141,7 @@ class Recorder:
         """Wait until the cell before is saved, and note that an agent's cell starts."""
         if self._saving_cells:
             await asyncio.wait(self._saving_cells)
-        is_watched = is_watched and agent not in self._unwatched
+        is_watched = is_watched and self.kernels.is_watched(agent)
         self._timer.reset_pause()
         period = self.period
         if period and (period.has_open_file_changed or not (is_watched or period.has_unwatched_cell)):
@@ -176,17 +153,18 @@ class Recorder:
                 self._has_written_outside = False
                 self._scope = replace(self._scope, allowed=allowed)
                 self._scope.republish(self._folder)
-        self._cells[agent] = is_watched
-        self._note_cells()
+        self.kernels.running[agent] = is_watched
+        if self.period:
+            self.kernels.note_in(self.period)
 
     @contextlib.contextmanager
     def cell_ending(self, agent: Agent) -> Iterator[bool | None]:
         """Yield whether an agent's cell was watched, or None if it ran none. Then start to save the files."""
-        was_watched = self._cells.pop(agent, None)
+        was_watched = self.kernels.running.pop(agent, None)
         if was_watched is not None and agent is self._agent:
             self._ended_cell = agent.log.fold(Turn).last_cell
         if self.period and not self.period.may_have_changes:
-            self.period.has_cell = bool(self._cells)
+            self.period.has_cell = bool(self.kernels.running)
         try:
             yield was_watched
         finally:
@@ -218,8 +196,7 @@ class Recorder:
         self._timer.cancel()
         await stop(*self._saving, *self._saving_cells)
         await self.pruner.close()
-        for watch in self._watches:
-            await watch.close()
+        await self.kernels.close()
         periods = Period.left_in(self._folder, self._folder)
         if period and not any(unfinished.may_have_changes for unfinished in periods):
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -231,6 +208,14 @@ class Recorder:
                 await self._put_open_files_aside()
             if agent is self._agent:
                 self._ended_cell = 0
+
+    def _start_watch(self, kernel: Kernel) -> Watch | None:
+        """Record a new kernel's writes, if this system can."""
+        if not self._folder.exists():
+            self._scope.publish(self._folder)
+        if not kernel.is_supervised:
+            return None
+        return Watch(kernel, self._folder, self._before_write, self._after_write, self._wrote_outside)
 
     def _after_write(self, path: bytes) -> None:
         """Schedule a save. The pause grows only while the session makes new files, or rewrites the same."""
@@ -319,7 +304,7 @@ class Recorder:
             turn_began = self._scope.turn_began if prompt is None else began
             self._scope = self.period.scope(new, turn_began, self._allowed_paths())
             self._scope = replace(self._scope, worktrees=bytes(self.worktrees.real_folder))
-            self._note_cells()
+            self.kernels.note_in(self.period)
         except OSError as error:
             raise Unavailable(f"{self._folder} cannot be used ({error.strerror})") from None
         finally:
@@ -389,15 +374,6 @@ class Recorder:
     def _allowed_paths(self) -> tuple[bytes, ...]:
         features = self._agent.with_role(AccessRole)
         return tuple(bytes(path) for feature in features for path in feature.allowed_paths())
-
-    def _note_cells(self) -> None:
-        """Tell the period which cells and jobs are running in it."""
-        if not self.period:
-            return
-        self.period.has_cell |= bool(self._cells)
-        self.period.has_unwatched_job |= any(agent.has_background_work for agent in self._unwatched)
-        if not all(self._cells.values()) and not self.period.has_unwatched_cell:
-            self.period.note_unwatched_cell()
 
     def _warn(self, error: StoreError) -> None:
         warning = encodable(f"/undo may miss the latest changes: {error}.")
