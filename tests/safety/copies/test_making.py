@@ -19,16 +19,19 @@ from whorl.safety.sandbox.confinement import mounts
 pytestmark = pytest.mark.slow
 
 
-def test_a_full_disk_is_named_and_the_session_goes_on(whorl, model):
+def test_copying_stops_before_the_disk_is_full_and_the_session_goes_on(whorl, model):
     def leave_little_room():
         (whorl.home / "copies").mkdir()
         mounts.enter_namespaces(network=True)
-        call("mount", "copies", str(whorl.home / "copies"), "tmpfs", 0, "size=64k")
+        call("mount", "copies", str(whorl.home / "copies"), "tmpfs", 0, "size=1g")
 
-    write(whorl.project, {"large": bytes(range(256)) * 4000})
+    write(whorl.project, {"large": bytes(range(256)) * 40_000})
+    for number in range(150):  # each is copied whole
+        (whorl.project / f"large{number}").hardlink_to(whorl.project / "large")
+    whorl.settings(checkpoints=False)
     Rivals(model)
     finished = whorl("-p", "--attempts", "2", "go", preexec_fn=leave_little_room)
-    assert finished.returncode == 1 and "No space left on device" in finished.stderr, finished.stderr
+    assert finished.returncode == 1 and "would fill the disk" in finished.stderr, finished.stderr
     assert model.requests == [] and whorl("-p", "-c", "go on").stdout == "ok\n"
 
 

@@ -1,12 +1,15 @@
 """Copying and deleting large folders quickly, in other processes."""
 
+import asyncio
 import os
+import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from whorl.core import processes
+from whorl.core import processes, size_limits
 from whorl.core.errors import WhorlError
 from whorl.core.interpreter import python_command
+from whorl.core.tasks import unless
 from whorl.core.text import clip, decode_output
 from whorl.kernel import confined
 from whorl.kernel.frames import Start
@@ -18,6 +21,8 @@ from whorl.safety.sandbox.confinement.rules import GUARD, HIDE, WRITE, PathRules
 _ENV = {"PATH": os.defpath + os.pathsep + "/run/current-system/sw/bin", "LC_ALL": "C"}
 _DELETE = '(find "$1" -type d ! -perm -700 -exec chmod u+rwx {} \\; ; rm -rf "$1") &'
 _LONGEST_COMPLAINT = 500
+_KEPT_FREE = 1024 * size_limits.MIB
+_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 async def copy(source: Path, target: Path) -> None:
@@ -58,7 +63,17 @@ def delete_soon(folder: Path) -> None:
 
 
 async def _run(words: list[str], given: bytes, folder: Path) -> None:
-    finished = await processes.run(words, given, env=_ENV, cwd=folder)
+    nearly_full = asyncio.create_task(_until_nearly_full(folder))
+    finished = await unless(nearly_full, processes.run(words, given, env=_ENV, cwd=folder))
+    if finished is None:
+        raise WhorlError(f"The project could not be copied, since that would fill the disk of {folder}.")
     if finished.code:
         complaint = decode_output(finished.stderr).strip() or "The copying was stopped"
         raise WhorlError(f"The project could not be copied. {clip(complaint, _LONGEST_COMPLAINT)}.")
+
+
+async def _until_nearly_full(folder: Path) -> None:
+    """Wait until less than `_KEPT_FREE` is left on a disk, and less than half of what was."""
+    least = min(_KEPT_FREE, shutil.disk_usage(folder).free // 2)
+    while shutil.disk_usage(folder).free >= least:
+        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
