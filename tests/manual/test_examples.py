@@ -407,6 +407,18 @@ def _skills(page, whorl, model):
     assert page.cells(page.take("python"))[0].endswith("42")
 
 
+def _improving_a_project(page, whorl, model):
+    spelling(whorl, 11)
+    (whorl.project / ".whorl").mkdir(exist_ok=True)
+    (whorl.project / "tasks").rename(whorl.project / ".whorl/tasks")
+    (whorl.project / "AGENTS.md").write_text(RULE)
+    model.otherwise = speller
+    page.fill = {"whorl improve": "whorl improve --yes"}
+    said = page.sh("whorl improve")
+    assert "Helps\n  AGENTS.md" in said and "openai/gpt-5-mini: with it" in said
+    assert "@weekly" in whorl("schedule", "list").stdout
+
+
 def _improving(page, whorl, model):
     def learner(asked):
         if asked.purpose == "refine":

@@ -9,6 +9,7 @@ from whorl.cli.experiments import show
 from whorl.client import blocking
 from whorl.client.session_handle import caller
 from whorl.core.clock import Clock
+from whorl.core.errors import UsageError
 from whorl.core.home import Home
 from whorl.features.schedules import timing
 from whorl.features.schedules.stubs import add_schedule
@@ -18,6 +19,11 @@ from whorl.frontends.printing.progress import Progress
 def require_time(when: str) -> None:
     """Raise `UsageError` unless `when` says when a schedule is due."""
     timing.parse(when, timing.local_zone(os.environ), Clock.from_environment(os.environ).now())
+
+
+def changed_since_scheduled(configuration: object) -> UsageError:
+    """Return the error for a file that an agent may have rewritten, to steer a run that has no sandbox."""
+    return UsageError(f"{configuration} has changed since it was scheduled. Read it, and schedule it again.")
 
 
 def schedule(

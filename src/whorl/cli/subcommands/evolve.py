@@ -12,7 +12,7 @@ from msgspec import to_builtins
 
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
-from whorl.cli.scheduling import require_time, schedule
+from whorl.cli.scheduling import changed_since_scheduled, require_time, schedule
 from whorl.core.clock import Clock
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
@@ -81,7 +81,7 @@ def run(words: list[str], home: Home) -> int:
 
 def _evolve(file: TomlFile, out: Path, options: argparse.Namespace, home: Home) -> Evolved | None:
     if options.pinned not in (None, digest_of(file.text)):
-        raise UsageError(f"{file.path} has changed since it was scheduled. Read it, and schedule it again.")
+        raise changed_since_scheduled(file.path)
     chosen = table.read(file)
     if chosen.capture:
         asyncio.run(capture_new_runs(home, project_root(Path.cwd()), _task_folder(file), home.sessions))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from whorl.cli.arguments import Parser
 from whorl.cli.experiments import in_lab, show
-from whorl.cli.scheduling import require_time, schedule
+from whorl.cli.scheduling import changed_since_scheduled, require_time, schedule
 from whorl.core import settings
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
@@ -32,9 +32,7 @@ def run(words: list[str], home: Home) -> int:
     if options.when is not None:
         require_time(options.when)
     if options.pinned and options.pinned != _digest_of_file(options):
-        raise UsageError(
-            f"{options.eval} has changed since it was scheduled. Read it, and schedule it again."
-        )
+        raise changed_since_scheduled(options.eval)
     project = project_root(Path.cwd())
     out = Path(os.path.realpath(options.out or home.lab / f"improve-{digest_of(str(project))}"))
     home.create()
@@ -56,8 +54,8 @@ def run(words: list[str], home: Home) -> int:
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = Parser(
         prog="whorl improve",
-        description="Measure this project's lessons and AGENTS.md on tasks from its history and your gated runs. "
-        "Retire the lessons that hurt, and add new ones that help. Run it again to resume.",
+        description="Measure this project's lessons and AGENTS.md on tasks from its history and your gated "
+        "runs. Retire the lessons that hurt, and add new ones that help. Run it again to resume.",
     )
     flag = parser.add_argument
     source = parser.add_mutually_exclusive_group().add_argument

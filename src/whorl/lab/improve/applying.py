@@ -83,9 +83,7 @@ def _additions(
         finding.note = "They are dropped."
         return
     is_gain = finding.verdict in GAINS
-    finding.note = (
-        "They are added." if is_gain else "No agent gets them. To use one: whorl harness release ID"
-    )
+    finding.note = "They are added." if is_gain else "To use one even so: whorl harness release ID"
     ledger = harness.ledger("project")
     for lesson in finding.lessons:
         old = ledger.entry(lesson.key)

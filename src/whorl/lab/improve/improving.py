@@ -67,7 +67,7 @@ class _Questions:
     """What the agent has now, without the lessons that this run has found to hurt."""
 
     async def about_lessons(self) -> list[Finding]:
-        """Measure each lesson. One that hurts can hide another's effect, so the unclear are measured again."""
+        """Measure each lesson. One that hurts can hide another's effect, so unclear ones get another turn."""
         findings: dict[str, Finding] = {}
         waiting = self.plan.lessons[:MOST_LESSONS]
         while waiting:
@@ -132,7 +132,7 @@ class _Questions:
         finding.verdict = finding.measurement.verdict
 
     def _without(self, lesson: HarnessEntry) -> Arm:
-        """Return the present arm as it would be with a project's lesson retired. A global one may stand in."""
+        """Return the present arm as it would be with a lesson retired. A global one may stand in."""
         lessons = {key: other for key, other in self.present.lessons.items() if key != lesson.key}
         wider = flattened.of([self.harness.ledger("global")], self.harness.clock.now())
         return self.present.with_lessons(lessons | {key: wider[key] for key in {lesson.key} & wider.keys()})

@@ -91,9 +91,7 @@ async def plan(
     """Plan a run, calling no model. Raises `UsageError` if it could show nothing."""
     side_by_side.require_whorl(study)
     if study.config.agent.harness:
-        raise UsageError(
-            f"{study.path}: `whorl improve` measures the project's lessons. Remove agent.harness."
-        )
+        raise UsageError(f"{study.path}: Remove agent.harness, as the project's lessons are measured.")
     study = await lab.checked(study)
     parts = splits.divide(study, out, needed=())
     splits.remember(parts, out)
@@ -157,9 +155,9 @@ def _instructions(project: Path) -> tuple[str, str]:
     """Return the name and the text of the project's instruction file. A link must lead to Markdown."""
     for name in _INSTRUCTION_FILES:
         path = project / name
-        if path.is_file() and path.resolve().suffix == ".md":
-            if text := decode(size_limits.read(path, size_limits.LARGEST_PROMPT)).strip():
-                return name, f"Instructions from {name}:\n\n{text[:LONGEST]}"
+        is_markdown = path.is_file() and path.resolve().suffix == ".md"
+        if is_markdown and (text := decode(size_limits.read(path, size_limits.LARGEST_PROMPT)).strip()):
+            return name, f"Instructions from {name}:\n\n{text[:LONGEST]}"
     return "", ""
 
 
@@ -173,6 +171,6 @@ async def _forecast(lab: Lab, study: Study, rollouts: int, out: Path) -> Forecas
 def _power(clusters: int) -> str:
     exact, noisy = (detectable(clusters, noise, is_sequential=True) for noise in (0, CHANCE_CHANGES))
     if exact is None:
-        return f"nothing can be detected: that takes {FEWEST} unrelated tasks."
+        return f"it can detect nothing: that takes {FEWEST} unrelated tasks."
     with_noise = f"{noisy:.2f}" if noisy else "perhaps none"
-    return f"a change in score of {exact:.2f} is likely to be detected, or {with_noise} if a fifth vary by chance."
+    return f"it can detect a change in score of {exact:.2f}, or {with_noise} if a fifth vary by chance."

@@ -24,6 +24,7 @@ async def describe(lab: Lab, study: Study, task: Task, out: Path) -> str:
     with scratch_root_for(out / "references") as scratch_root:
         async with grading.scratch_in(scratch_root) as scratch:
             empty = await rollout.sandbox_in(scratch, study.config, hidden, lab.host, lab.env, *task.readable)
+            git = Git(scratch, lab.env, ignore_user_settings=True, repository="none")
             try:
                 async with grading.set_up(task, empty, seconds) as (attempt, sandbox):
                     if not attempt.solve:
@@ -31,7 +32,7 @@ async def describe(lab: Lab, study: Study, task: Task, out: Path) -> str:
                     await asyncio.to_thread(shutil.copytree, sandbox.workspace, scratch / "before", True)
                     answer = await attempt.solve(sandbox, seconds)
                     await asyncio.to_thread(end_processes, scratch)
-                    diff = await Git(scratch, lab.env).run(*_DIFF, "before", sandbox.workspace.name)
+                    diff = await git.run(*_DIFF, "before", sandbox.workspace.name)
             except (WhorlError, OSError):
                 return ""
     return "\n".join(filter(None, (decode_output(diff.stdout), answer and f"The answer: {answer}")))

@@ -17,7 +17,7 @@ from whorl.lab.results.significance import Significance
 _ENOUGH = 2 / LEVEL
 """The evidence that a verdict takes, in either direction."""
 _STAKES = (0.3, 0.6, 0.9, 1.0)
-"""The evidence is the mean over these. Small ones find small effects, and large ones find large ones sooner."""
+"""The evidence is the mean over these. Small ones find small effects, and large ones end sooner."""
 FEWEST = 7
 """How many tasks must differ before the evidence can be enough."""
 _MEANS = [step / 100 for step in range(-99, 101)]
@@ -83,4 +83,4 @@ def _evidence(values: Sequence[float]) -> Iterator[float]:
     products = [1.0] * len(_STAKES)
     for value in values:
         products = [product * (1 + stake * value) for product, stake in zip(products, _STAKES, strict=True)]
-        yield statistics.fmean(products)
+        yield sum(products) / len(products)
