@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import re
@@ -21,7 +22,9 @@ PRICED = {"id": "m", "cost": {"input": 10, "output": 10}}
 
 
 def improve(whorl, *arguments):
-    report = whorl.json("improve", "--yes", *arguments, timeout=900)
+    finished = whorl("improve", "--yes", "--json", *arguments, timeout=900)
+    assert finished.returncode == 0, finished.stderr
+    report = json.loads(finished.stdout)
     return report, {finding["subject"]: finding for finding in report["findings"]}
 
 
