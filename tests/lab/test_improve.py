@@ -37,7 +37,7 @@ def rollouts(model):
 
 
 def test_it_states_its_plan_and_runs_nothing_unless_that_is_agreed(whorl, model, teach):
-    assert "No test command was found" in whorl("improve").stderr
+    assert "cannot tell which command runs the tests" in whorl("improve").stderr
     spelling(whorl, 6)
     command = ("improve", "--eval", configure(whorl, ALL_HELD_OUT))
     assert "No verdict is possible with 6 unrelated tasks: it takes 7" in whorl(*command).stderr

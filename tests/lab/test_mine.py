@@ -277,6 +277,16 @@ def test_tasks_are_split_by_time_with_gated_runs_and_share_their_files(whorl):
 
 
 @pytest.mark.slow
+def test_a_new_commit_becomes_a_task_though_the_folder_has_as_many_as_were_asked_for(whorl):
+    shell_project(whorl.project)
+    add_word(whorl.project, "apple")
+    first = add_word(whorl.project, "pear")
+    assert set(mined(whorl, "--most", "1")[1]) == {first}
+    second = add_word(whorl.project, "plum")
+    assert set(mined(whorl, "--most", "1")[1]) == {first, second}
+
+
+@slow
 def test_mining_goes_on_after_a_kill_and_overwrites_nothing(whorl):
     project = whorl.project
     shell_project(project)
@@ -367,10 +377,6 @@ def test_the_python_function_mines_unittest_tests_of_an_editable_install(whorl):
     (site / "calc.pth").write_text(str(project / "code"))
     tests = "import calc, unittest\nclass Sums(unittest.TestCase):\n    def test_one(self): assert calc.one\n"
     commit(project, "Add calc.one", {"code/calc/__init__.py": "one = 1", "tests/test_sums.py": tests})
-    program = (
-        "import asyncio, os, pathlib; from whorl.core.home import Home; from whorl.lab.mine.mining import mine; "
-        "here = pathlib.Path(); asyncio.run(mine(Home.locate(os.environ), here, 'python -m unittest', here / 't', 5))"
-    )
-    subprocess.run([sys.executable, "-c", program], cwd=project, env=whorl.env, check=True)
+    assert whorl("eval", "mine", "--test", "python -m unittest", "--out", "t").returncode == 0
     [folder] = project.glob("t/[!.]*")
     assert toml_of(folder)["mine"]["fail_before"] == ["tests.test_sums.Sums.test_one"]

@@ -6,13 +6,10 @@ import msgspec
 
 from whorl.cli.arguments import Parser, path, positive
 from whorl.cli.experiments import in_lab, show
-from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
-from whorl.core.project_tests import find_test_commands
 from whorl.core.text import count
 from whorl.lab.capture.collection import DEFAULT_FOLDER, capture_new_runs
-from whorl.lab.mine.mining import DEFAULT_MOST, DEFAULT_SECONDS, mine_in
-from whorl.lab.rollouts import progress
+from whorl.lab.mine.mining import DEFAULT_MOST, DEFAULT_SECONDS, evident_command, mine
 from whorl.lab.rollouts.runner import Lab
 
 
@@ -36,10 +33,10 @@ def run(words: list[str], home: Home) -> int:
     options = parser.parse(words)
     project = project_root(Path.cwd())
     out = Path(options.out or project / DEFAULT_FOLDER)
-    test = _evident_command(project) if options.test is None else options.test
+    test = evident_command(project) if options.test is None else options.test
 
     async def work(lab: Lab) -> int:
-        mined = await mine_in(lab, project, test, out, options.most, options.seconds, options.model)
+        mined = await mine(lab, project, test, out, options.most, options.seconds, options.model)
         runs = await capture_new_runs(home, project, out, home.sessions)
         captured = [Path(run.folder).name for run in runs if run.folder]
         text = mined.text() + (f"\nCaptured {count(len(captured), 'gated run')} too." if captured else "")
@@ -47,12 +44,3 @@ def run(words: list[str], home: Home) -> int:
         return 0 if mined.tasks or captured else 1
 
     return in_lab(home, work)
-
-
-def _evident_command(project: Path) -> str:
-    """Return the project's test command. Pytest comes first, since it can run single files."""
-    commands = sorted(find_test_commands(project), key=lambda command: not command.endswith("pytest"))
-    if not commands:
-        raise UsageError(f"Whorl cannot tell which command runs the tests of {project}. Give it with --test.")
-    progress.say(f"The test command is `{commands[0]}`. Give another with --test.")
-    return commands[0]

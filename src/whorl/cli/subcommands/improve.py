@@ -94,7 +94,7 @@ async def _study(lab: Lab, project: Path, out: Path, options: argparse.Namespace
     model = await lab.host.catalog(lab.env).choose(name, provider, Path.cwd())
     level = level or chosen.default_thinking_level
     model += f":{level}" if level else ""
-    return await gathering.project_study(lab.host.home, project, options.test, model, out)
+    return await gathering.project_study(lab, project, options.test, model, out)
 
 
 def _is_agreed() -> bool:

@@ -8,8 +8,6 @@ from msgspec import Struct
 
 from whorl.core import files, jsonfile
 from whorl.core.errors import UsageError
-from whorl.core.home import Home
-from whorl.core.project_tests import find_test_commands
 from whorl.core.text import encodable
 from whorl.lab import config
 from whorl.lab.capture.collection import DEFAULT_FOLDER, capture_new_runs
@@ -17,9 +15,9 @@ from whorl.lab.config import Study
 from whorl.lab.mine import mining
 from whorl.lab.results.folder import ResultsFolder
 from whorl.lab.rollouts.progress import say
+from whorl.lab.rollouts.runner import Lab
 from whorl.lab.tasks.task import Task, digest_of
 
-MOST_MINED = 60
 _CONFIG = """\
 # `whorl improve` writes this file on each run. To change it, copy it and pass the copy as --eval.
 [model]
@@ -47,20 +45,16 @@ class Order(Struct, frozen=True):
     version: int = 1
 
 
-async def project_study(home: Home, project: Path, test: str | None, model: str, out: Path) -> Study:
+async def project_study(lab: Lab, project: Path, test: str | None, model: str, out: Path) -> Study:
     """Add the project's new gated runs and commits to its tasks, and return a study of them all."""
     tasks = project / DEFAULT_FOLDER
-    await capture_new_runs(home, project, tasks, home.sessions)
-    test = test or next(iter(find_test_commands(project)), None)
-    problem = "No test command was found. Give one with --test."
-    if test:
-        say(f"Looking for tasks in the project's history, with the test command {test}")
-        try:
-            await mining.mine(home, project, test, tasks, MOST_MINED)
-            problem = "No commit gave one. `whorl eval mine` says why."
-        except UsageError as error:
-            problem = str(error)
-            say(problem)
+    await capture_new_runs(lab.host.home, project, tasks, lab.host.home.sessions)
+    try:
+        await mining.mine(lab, project, test or mining.evident_command(project), tasks)
+        problem = "`whorl eval mine` says why each commit was passed over."
+    except UsageError as error:
+        problem = str(error)
+        say(f"No commit was made into a task. {problem}")
     if not any(tasks.glob("*/instruction.md")):
         raise UsageError(f"{project} has no gated run or commit that can be a task. {problem}")
     if encodable(str(tasks)) != str(tasks):

@@ -8,6 +8,7 @@ from pathlib import Path
 from whorl.core.errors import UsageError
 from whorl.core.git import GitError
 from whorl.core.home import Home, project_root
+from whorl.core.project_tests import find_test_commands
 from whorl.core.secrets.redactor import Redactor
 from whorl.core.text import clip, count, encodable
 from whorl.features.exchange.keys import known_keys
@@ -32,22 +33,28 @@ _PATIENCE: dict[Reason | None, int] = {"its tests do not run here": 12, "its tes
 """After so many commits in a row with such a fault, older ones are taken to have it too."""
 
 
-async def mine(home: Home, project: Path, test: str, out: Path, most: int) -> Mined:
-    """Add tasks to `out` until it has `most` mined ones. Raises `UsageError` if no commit can be tried."""
-    async with Lab.opened(home, dict(os.environ)) as lab:
-        return await mine_in(lab, project, test, out, most)
+def evident_command(project: Path) -> str:
+    """Return the project's test command, or raise `UsageError`. Pytest is first, as it runs single files."""
+    commands = sorted(find_test_commands(project), key=lambda command: not command.endswith("pytest"))
+    if not commands:
+        raise UsageError(f"Whorl cannot tell which command runs the tests of {project}. Give it with --test.")
+    progress.say(f"The test command is `{commands[0]}`. Give another with --test.")
+    return commands[0]
 
 
-async def mine_in(
+async def mine(
     lab: Lab,
     project: Path,
     test: str,
     out: Path,
-    most: int,
+    most: int = DEFAULT_MOST,
     seconds: float = DEFAULT_SECONDS,
     model: str | None = None,
 ) -> Mined:
-    """Do what `mine` does. One run of the tests may take `seconds`, and `model` writes the instructions."""
+    """Make tasks in `out` of the newest `most` commits that can be. Raises `UsageError` if none can be tried.
+
+    One run of the tests may take `seconds`, and `model` writes the instructions.
+    """
     began = time.monotonic()
     project, out = project_root(project.resolve()), out.resolve()
     history = await asyncio.to_thread(History, project)
@@ -89,6 +96,8 @@ class _Search:
         self._draft = draft
         self._mined = mined
         self._tasks = mined_in(out)
+        self._found = 0
+        """How many of the commits so far are tasks."""
         self._faults: list[Verdict] = []
         """The latest commits in a row whose tests could not be run."""
         self._have_tests_run = bool(self._tasks)
@@ -96,9 +105,11 @@ class _Search:
     async def run(self, commits: list[Commit], most: int) -> None:
         taken = {source.commit for source in self._tasks.values()}
         for commit in commits:
-            if len(self._tasks) >= most or self._is_hopeless():
+            if self._found >= most or self._is_hopeless():
                 break
-            if commit.id not in taken:
+            if commit.id in taken:
+                self._found += 1
+            else:
                 verdict = await self._judge(commit, most)
                 self._mined.passed_over += [verdict] if verdict.reason else []
         self._mined.tasks = sorted(encodable(path.name) for path in self._tasks)
@@ -113,7 +124,7 @@ class _Search:
                 return self._refusal(commit, error)
             verdict = await self._try(candidate)
             await asyncio.to_thread(self._journal.add, verdict)
-            progress.say(f"[{len(self._tasks)}/{most}] {verdict.text()}")
+            progress.say(f"[{self._found}/{most}] {verdict.text()}")
         if verdict.reason in _PATIENCE:
             self._faults.append(verdict)
         else:
@@ -130,6 +141,7 @@ class _Search:
             await asyncio.to_thread(remove_folder, self._draft)
             return self._refusal(commit, error)
         self._tasks[folder] = source
+        self._found += 1
         self._mined.new.append(folder.name)
         return Verdict(commit.id, self._subject(commit), folder.name)
 
