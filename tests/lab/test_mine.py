@@ -286,7 +286,7 @@ def test_a_new_commit_becomes_a_task_though_the_folder_has_as_many_as_were_asked
     assert set(mined(whorl, "--most", "1")[1]) == {first, second}
 
 
-@slow
+@pytest.mark.slow
 def test_mining_goes_on_after_a_kill_and_overwrites_nothing(whorl):
     project = whorl.project
     shell_project(project)

@@ -24,7 +24,7 @@ def run(words: list[str], home: Home) -> int:
         metavar="DIR",
         help=f"the folder of tasks; by default the project's {DEFAULT_FOLDER}",
     )
-    most_help = f"stop when the folder has N tasks from commits ({DEFAULT_MOST})"
+    most_help = f"make tasks of the newest N commits that can be ({DEFAULT_MOST})"
     flag("--most", type=positive, default=DEFAULT_MOST, metavar="N", help=most_help)
     seconds_help = f"the time limit of one run of the tests ({DEFAULT_SECONDS:g})"
     flag("--seconds", type=positive, default=DEFAULT_SECONDS, metavar="N", help=seconds_help)

@@ -51,7 +51,7 @@ async def measure(arms: Arms, sides: dict[str, Arm], clusters: list[list[Task]])
             for cluster in batch:  # one at a time, so that the size of a batch cannot change the result
                 if not _ending(differences, len(clusters), run.margin):
                     own = arms.rows(evaluations, cluster)
-                    differences.append(_difference(*own.values(), cluster))
+                    differences.append(_difference(own, cluster))
                     rows = {name: rows[name] + own[name] for name in sides}
     old, new = rows.values()
     if not stats.means(old).keys() & stats.means(new).keys():
@@ -80,10 +80,11 @@ def _ending(differences: list[Difference], clusters: int, margin: float) -> Endi
     return "too few tasks left"
 
 
-def _difference(old: list[Row], new: list[Row], cluster: list[Task]) -> Difference:
+def _difference(sides: dict[str, list[Row]], cluster: list[Task]) -> Difference:
     """Return a cluster's difference, had each unscored rollout gone against the new side, and for it."""
 
     def mean(rows: list[Row], unscored: float) -> float:
         return mean_of(Clusters.of(cluster).group(stats.means_if(rows, unscored)))
 
+    old, new = sides.values()
     return Difference(mean(new, 0) - mean(old, 1), mean(new, 1) - mean(old, 0))
