@@ -85,6 +85,7 @@ def coder(asked):
 
 
 @slow
+@pytest.mark.timeout(900)
 def test_with_no_configuration_it_retires_a_harmful_lesson_and_keeps_a_useful_one(whorl, model, teach):
     commit_features(whorl.project, 8)
     teach("Case", RULE, scope="project", id="useful")
