@@ -36,6 +36,24 @@ def load(tmp_path):
             ["Answer: Sao Paulo", "Answer: São Paulo or Rio", "Answer: São Paulo\nNo. Answer: Rio", ""],
         ),
         (["USA", "United States"], "", ["Answer: united states", r"So \boxed{USA} it is."], ["Answer: US"]),
+        (
+            "Lima",
+            "",
+            ["**Answer: Lima**", "`Answer: Lima`.", "So **my final answer: Lima.**", "Answer:**Lima**", "**Answer:**Lima",
+             "Answer:\n```text\nLima\n```", "Answer: _Lima_", r"\boxed{\text{Lima}}", r"Answer: \(\text{Lima}\)"],
+            ["**Answer: Lima or Cusco**", "Answer: Lima*"],
+        ),
+        ("A*", "", ["* Answer: A*", "**Answer: A***", "**Answer:** A*"], ["**Answer: A**"]),
+        ("__init__", "", ["`Answer: __init__`", "Answer:__init__"], ["Answer: init"]),
+        (
+            2,
+            NUMBER,
+            ["**Answer: _2_**", r"2 \text{ m}^{2}", "2 m s\u207b\xb9", r"2^\circ", "5/2.5", "2 pies"],
+            ["2^10", "2\xb2", "2^{x}", "2^0.5", r"\sqrt{2}", "2\u03c0", r"\frac{x}{2}", "ln 2", "2 million", "\u20132", r"-\$2", "2\xbd", "2_000"],
+        ),
+        ("1.2 thousand", NUMBER, [r"1.2 \times 10^{3}", "1.2\xd710\xb3", r"1\,200", r"1,\!200", "1_200"], ["1.2"]),
+        ("2^10", NUMBER, ["1024", "2**10"], ["2"]),
+        (-1.5, NUMBER, [r"-1\frac{1}{2}", "-1 1/2", "-1\xbd", r"\frac{-3}{2}"], ["1.5", "-1,5"]),
         ("\x1b[32mLima\x1b[0m\0", "", ["Lima"], []),
         ("\uff11\uff0e\uff15", NUMBER, ["1.5"], ["15"]),
         ("007", "", ["Answer: 007"], ["Answer: 7"]),
@@ -68,7 +86,15 @@ def test_answers_are_marked(load, answer, more, right, wrong):
 def test_files_as_people_save_them_give_the_same_tasks(load, name, content):
     clean = load("question,answer\nCafé?,1234.5\nTwo?,2\n", NUMBER)
     assert [task.key.accepted for task in clean] == [(Fraction(2469, 2),), (2,)]
-    assert [task.digest for task in load(content, NUMBER, name)] == [task.digest for task in clean]
+    loaded = load(content, NUMBER, name)
+    assert [(task.prompt, task.key.accepted) for task in loaded] == [
+        (task.prompt, task.key.accepted) for task in clean
+    ]
+
+
+def test_an_answer_may_have_the_files_decimal_comma(load):
+    [task] = load("question;answer\nWie viel?;1.234,5\n", NUMBER)
+    assert [task.key.mark(given, {}) for given in ("1234,5", "1.234,50", "1234.5", "12345")] == [1, 1, 1, 0]
 
 
 @pytest.mark.parametrize(

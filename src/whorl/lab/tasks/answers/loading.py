@@ -15,7 +15,8 @@ from whorl.core.errors import UsageError
 from whorl.core.text import encodable, unix_lines, without_escapes
 from whorl.lab.tasks import rows, sources
 from whorl.lab.tasks.answers.judging import Judged
-from whorl.lab.tasks.answers.matching import Exact, Number, only_number
+from whorl.lab.tasks.answers.matching import Exact, Number
+from whorl.lab.tasks.answers.numbers import only_number
 from whorl.lab.tasks.questions import Contexts, Packed
 from whorl.lab.tasks.rows import Text, Where
 from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
@@ -148,7 +149,7 @@ def _key(
         return Judged(options.judge, question, tuple(accepted))
     if options.grade == "exact":
         return Exact(tuple(accepted))
-    return Number(tuple(_number(place, text, decimal) for text in accepted), options.tolerance)
+    return Number(tuple(_number(place, text, decimal) for text in accepted), options.tolerance, decimal)
 
 
 def _final_part(answer: str) -> str:
@@ -157,8 +158,7 @@ def _final_part(answer: str) -> str:
 
 
 def _number(place: str, answer: str, decimal: str) -> Fraction:
-    text = _final_part(answer)
-    number = only_number(text.translate(str.maketrans(",.", ".,")) if decimal == "," else text)
+    number = only_number(_final_part(answer), decimal)
     if number is None:
         raise UsageError(f"{place}: the answer {answer[-80:]!r} is not one number.")
     return number

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-_LABEL = re.compile(r"(?i)\banswer[*_]{0,2}[ \t]?:[*_]{0,2}")
-_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*+\})*+)\}")
-_WRAPPED = re.compile(r"(\*\*|\*|`|\"|'|\$)(.+)\1")
-_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2212\uff0e", "''\"\"-.")
-_TEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-_NUMBER = re.compile(
-    r"(?<![\w.^])(?P<sign>-?)[$\u20ac\xa3]?"
-    r"(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)"
-    r"(?P<power>[eE][-+]?\d{1,3}(?!\d))?(?: ?/ ?(?P<divisor>[1-9]\d*))?"
+from whorl.lab.tasks.answers.numbers import only_number
+
+_LABEL = re.compile(
+    r"(?i)(?<![\w*`])(?P<opening>[*_`]{0,3})(?:[^\W_]+ ){0,8}?answer(?P<closing>[*_`]{0,3})[ \t]?:"
+    r"(?P<after>[*_`]{1,3}(?=\s))?"
 )
-_LONGEST_ANSWER = 4000
-"""Characters. Python refuses to read a number with many more digits."""
+_FENCE = re.compile(r"(?m)^[ \t]*(?:```\w*|\$\$|\\[\[\]])[ \t\r]*$")
+_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}")
+_WRAPPED = re.compile(
+    r"(\*\*|\*|`|\"|'|\$)(.+)\1|_([^_].*)_|\\\((.+)\\\)|\\(?:text|textbf|mathrm)\{([^{}]+)\}"
+)
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2212\uff0e", "''\"\"-.")
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,15 @@ class Number:
     accepted: tuple[Fraction, ...]
     tolerance: float = 0.0
     """The share of the right number by which an answer may miss it."""
+    decimal: str = "."
+    """The questions' decimal mark, which an answer may use in place of a point."""
 
     def mark(self, answer: str, details: dict[str, Any]) -> float:
         given = final_answer(answer)
         details |= {"given": given[:200], "expected": str(self.accepted[0])}
         number = only_number(given)
+        if number is None:
+            number = only_number(given, self.decimal)
         tolerance = Fraction(str(self.tolerance))
         return float(
             number is not None
@@ -55,24 +59,19 @@ class Number:
 
 def final_answer(message: str) -> str:
     """Return the line after the last `Answer:`, or else the last `\\boxed{}`, or else the last line."""
-    *before, rest = _LABEL.split(message)
-    lines = rest.strip().splitlines() or [""]
-    boxes = _BOXED.findall(lines[0] if before else rest)
-    return str(boxes[-1] if boxes else lines[0 if before else -1]).strip()
+    labels = list(_LABEL.finditer(message))
+    rest = message[labels[-1].end() :] if labels else message
+    lines = _FENCE.sub("", rest).strip().splitlines() or [""]
+    if boxes := _BOXED.findall(lines[0] if labels else rest):
+        return str(boxes[-1]).strip()
+    return _without_closing(labels[-1], lines[0].strip()) if labels else lines[-1].strip()
 
 
-def only_number(text: str) -> Fraction | None:
-    """Return the number in a text, or None if it has none, or several that differ."""
-    if len(text) > _LONGEST_ANSWER:
-        return None
-    text = _TEX_FRACTION.sub(r"\1/\2", text.translate(_PLAIN_MARKS))
-    text = re.sub(r"(?<=\d)(?:[ \xa0\u202f']|\{,\})(?=\d{3}(?!\d))", "", text)  # between thousands
-    numbers = {
-        Fraction(found["sign"] + found["digits"].replace(",", "") + (found["power"] or ""))
-        / int(found["divisor"] or 1)
-        for found in _NUMBER.finditer(text)
-    }
-    return numbers.pop() if len(numbers) == 1 else None
+def _without_closing(label: re.Match[str], line: str) -> str:
+    """Remove from the line after a label the end of any Markdown that began before it."""
+    marks = "" if label["closing"] or label["after"] else label["opening"][::-1]
+    before, found, after = line.rpartition(marks) if marks else ("", "", line)
+    return (before if found and before else after).strip()
 
 
 def _comparable(text: str) -> str:
@@ -81,5 +80,5 @@ def _comparable(text: str) -> str:
     for _ in range(3):
         text = text.removesuffix(".") or text
         if wrapped := _WRAPPED.fullmatch(text):
-            text = wrapped[2].strip()
+            text = wrapped[wrapped.lastindex or 0].strip()
     return text
