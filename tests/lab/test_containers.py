@@ -11,6 +11,7 @@ from testbed.scratch import KEY, download_variables, eventually
 from testbed.scripted import error
 from testbed.studies import configure, evaluate
 from testbed.troupe import Troupe
+from whorl.lab import config
 
 DOCKERFILE = "FROM debian\nWORKDIR /app\nCOPY data.txt /app/\n"
 TEST = (
@@ -138,6 +139,42 @@ def test_grading_keeps_to_harbors_rules(whorl, model, engine):
     summary = json.loads((whorl.project / "out/summary.json").read_text())
     assert (summary["mean"], summary["unscored"]["rollouts"]) == (pytest.approx(1.25 / 3), 4)
     assert not engine.containers()
+
+
+@pytest.mark.slow
+def test_a_process_that_was_left_running_cannot_give_the_reward(whorl, model, engine):
+    forges = (
+        "setsid -f sh -c 'while :; do echo {} > /logs/verifier/{}; sleep 0.05; done' >/dev/null 2>&1".format
+    )
+    overwritten = "test ! -e /solution || until grep -qs 1 /logs/verifier/rewar[d].*; do sleep 0.05; done\n"
+    by_a_helper = "cd /logs/verifier; test -e reward.txt || echo 0 > reward.txt; cd /app; " + overwritten
+    report = 'echo \'{"results": {"summary": {"failed": 2}}}\' > /logs/verifier/ctrf.json'
+    tests = {
+        "plain": (TEST + overwritten, forges("0.91", "reward.json")),
+        "exit": (by_a_helper + "false", forges(1, "reward.json")),
+        "report": (by_a_helper + report, forges(1, "reward.json")),
+        "tool": ("echo 0 > /logs/verifier/reward.txt; sh tool", "echo 'echo 1 > /logs/verifier/reward.txt' > tool"),
+    }  # fmt: skip
+    for name, (test, solve) in tests.items():
+        harbor_task(whorl, name, test=test, solve=solve)
+    harbor_task(whorl, "expects", "[grade]\nexpect_failures = true", test=TEST + report)
+    found = json.loads(whorl("eval", "validate", configure(whorl), "--json", timeout=300).stdout)["tasks"]
+    trials = {each["task"]: each["reference"][0] for each in found}
+    scores = {name: trial["score"] for name, trial in trials.items()}
+    assert scores == {"plain": 0, "exit": 0, "report": 0, "tool": 1, "expects": 1}
+    assert "2 tests failed" in trials["report"]["details"]["objection"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "seconds"), [("", [7200, 3600, 60]), ("[limits]\nseconds = 3600", [3600, 3600, 60])]
+)
+def test_a_tasks_own_time_holds_unless_a_shorter_limit_is_set(whorl, engine, monkeypatch, limits, seconds):
+    harbor_task(whorl, "long", "[agent]\ntimeout_sec = 7200")
+    harbor_task(whorl, "none")
+    harbor_task(whorl, "short", "[agent]\ntimeout_sec = 60")
+    monkeypatch.setenv("PATH", whorl.env["PATH"])
+    study = config.load(whorl.project / configure(whorl, limits))
+    assert [study.config.limits.seconds_for(task) for task in study.tasks] == seconds
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """SWE-bench rows, on a small repository of the test's own."""
 
 import json
+import socket
 import sys
 import venv
 
@@ -117,6 +118,31 @@ def test_the_future_and_the_new_tests_are_hidden(whorl, model, elsewhere):
     seen = "".join(model.requests[-1].texts() + model.requests[-1].results)
     assert "Begin" in seen and "a - b" in seen and "\n0\n" in seen
     assert not [text for text in ("The future", "v2", "a + b", "add(40") if text in seen]
+
+
+@pytest.mark.slow
+def test_setup_has_the_network_and_the_agent_only_if_it_is_given(whorl, model, row):
+    with socket.create_server(("127.0.0.1", 0)) as index:
+        download = f"echo > /dev/tcp/127.0.0.1/{index.getsockname()[1]}"
+        write(whorl, row, downloads={})
+        play(model, downloads=f"{download} && {FIX}")
+        for out, settings, score in (("closed", "", 0), ("open", "[agent.settings]\nnetwork = true", 1)):
+            configure(whorl, settings, f'{TABLE}{PYTHON}setup = "{download}"\n')
+            found = evaluate(whorl, out=out)["downloads"]
+            assert (found["outcome"], found["score"]) == ("completed", score)
+
+
+@pytest.mark.slow
+def test_no_secret_of_the_users_reaches_a_prediction_or_a_row(whorl, model, row):
+    whorl.env["DEPLOY_TOKEN"] = secret = "zq81-vkd7-pwm3-ttx9"
+    write(whorl, row, leaks={})
+    shows = "import os; print(os.environ['DEPLOY_TOKEN']); 1 / 0"
+    play(model, leaks=f'echo {secret[::-1]} | rev > token; echo "{shows}" > src/calc.py')
+    configure(whorl, tasks=TABLE + PYTHON)
+    assert "redacted" in evaluate(whorl)["leaks"]["details"]["grader_output"]
+    assert "redacted" in (applied(whorl, row, patches(whorl)["leaks"]) / "token").read_text()
+    written = [path for path in (whorl.project / "out").rglob("*") if path.is_file()]
+    assert not [path for path in written if secret.encode() in path.read_bytes()]
 
 
 @pytest.mark.slow

@@ -50,6 +50,15 @@ def test_unsound_tasks_are_named_with_the_reason_and_one_with_no_reference_is_no
 
 
 @pytest.mark.slow
+def test_a_reference_must_reach_the_top_of_its_tasks_own_range(whorl):
+    for name, (right, wrong) in {"good": (100, 10), "short": (40, 0)}.items():
+        test = f"if {FIXED}; then echo {right}; else echo {wrong}; fi > $REWARD_FILE"
+        solved(whorl.project / "tasks" / name, test, a_txt="fixed\n")
+        (whorl.project / "tasks" / name / "task.toml").write_text("[grade]\nrange = [0, 100]")
+    assert reasons(validated(whorl)) == {"short": ["reference fails"]}
+
+
+@pytest.mark.slow
 def test_each_kind_of_reference_and_each_kind_of_fault(whorl):
     tasks = whorl.project / "tasks"
     solved(

@@ -18,6 +18,8 @@ from whorl.lab.tomlfile import TomlFile
 LIVE = ("global", "project")
 """The values of `agent.harness` that stand for the user's own harness, and not for a path."""
 
+_USUAL_SECONDS = 3600
+
 Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 
 
@@ -49,12 +51,16 @@ class Limits(Table, frozen=True):
     turns: Positive | None = 200
     tokens: Positive | None = None
     cost: Dollars | None = None
-    seconds: Seconds = 3600
+    seconds: Seconds | None = _USUAL_SECONDS
+    """None if the file gives none and some task has its own."""
     tokens_by_task: dict[str, Positive] = {}
     """For the tasks that it names, this takes the place of `tokens`."""
 
     def tokens_for(self, task: Task) -> int | None:
         return self.tokens_by_task.get(task.id, self.tokens)
+
+    def seconds_for(self, task: Task) -> float:
+        return min(filter(None, (self.seconds, task.seconds)), default=_USUAL_SECONDS)
 
 
 class Run(Table, frozen=True):
@@ -157,4 +163,6 @@ def load(
     for missing in sorted(config.limits.tokens_by_task.keys() - ids):
         problem = f"The evaluation has no task {missing!r}.{suggest(missing, ids)}"
         raise file.error(problem, "limits", "tokens_by_task")
+    if "seconds" not in file.data.get("limits", {}) and any(task.seconds for task in loaded):
+        config = replace(config, limits=replace(config.limits, seconds=None))
     return Study(replace(config, agent=agent), loaded, file.path)

@@ -70,12 +70,13 @@ class RolloutContext:
         """How long the rollout has run, without the time that checkpoints took."""
         return (self._paused_at or time.monotonic()) - self._began
 
-    def begin(self, most_seconds: float | None) -> None:
-        """Start the rollout's time now, after its setting up. A task's own limit may shorten it."""
+    @property
+    def most_seconds(self) -> float:
+        return self.config.limits.seconds_for(self.task)
+
+    def begin(self) -> None:
+        """Start the rollout's time now, after its setting up."""
         self._began = time.monotonic()
-        limits = self.config.limits
-        if most_seconds and most_seconds < limits.seconds:
-            self.config = replace(self.config, limits=replace(limits, seconds=most_seconds))
 
     def end(self) -> None:
         """Stop the rollout's time."""
@@ -92,7 +93,7 @@ class RolloutContext:
 
     async def time_is_up(self) -> OverBudget:
         """Wait until the limit on seconds is reached."""
-        limit = self.config.limits.seconds
+        limit = self.most_seconds
         while self.seconds < limit:
             await asyncio.sleep(max(limit - self.seconds, 0.05))
         return OverBudget(f"The limit on seconds was reached: {limit:g}.", halt_cause="time")

@@ -61,7 +61,7 @@ async def play(context: RolloutContext) -> RolloutResult:
             await container.engine.require(
                 *container.words_for(making_home, tables.agent.user), given=described
             )
-            context.begin(tables.agent.timeout_sec)
+            context.begin()
             ending = await _run(context, attempt, gateway, f"{_PROVIDER}/{model.spec.id}")
     result = RolloutResult("completed", gateway.bill)
     log = await _fetch_records(context, attempt)

@@ -81,7 +81,7 @@ def outage_in(log: Path, model: str, is_out_of_time: bool, context: RolloutConte
     outage = logs.outage(log, model)
     if is_out_of_time and not outage:
         lost = logs.seconds_in_outages(log)
-        if lost >= _LONG_OUTAGE * context.config.limits.seconds:
+        if lost >= _LONG_OUTAGE * context.most_seconds:
             return f"Time ran out, and failed calls had taken {lost:.0f} s of it."
     return outage
 
@@ -95,7 +95,7 @@ async def _do_task(session: Session, context: RolloutContext) -> Outcome:
         halt = Halt.of(await context.time_is_up())
         retries = agent.log.fold(Outage).retry_policy
         lost = agent.clock.now() - (retries.since or float("inf"))
-        if lost >= _LONG_OUTAGE * context.config.limits.seconds:
+        if lost >= _LONG_OUTAGE * context.most_seconds:
             faults = " ".join(f"{name}: {last.fault.message}" for name, last in retries.by_model.items())
             halt = Halt("failed", f"Time ran out after {lost:.0f} s of failed calls. {faults}", "outage")
         turn = agent.log.fold(Turn)

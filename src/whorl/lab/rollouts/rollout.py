@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from whorl.core import files
 from whorl.core.errors import WhorlError
+from whorl.core.secrets.redactor import Redactor, mask_strings
 from whorl.core.text import clip_middle, encodable
 from whorl.features.exchange.keys import known_keys
 from whorl.lab.config import Config
@@ -25,7 +27,7 @@ from whorl.lab.results.row import Outcome, Row
 from whorl.lab.rollouts import grading
 from whorl.lab.tasks.containers.container_task import ContainerTask
 from whorl.lab.tasks.judge import Judge
-from whorl.lab.tasks.task import Attempt, Task, Work, digest_of
+from whorl.lab.tasks.task import PATCH_FILE, Attempt, Task, Work, digest_of
 from whorl.server.host.host import Host
 
 GRADED = ("completed", "out of budget")
@@ -69,7 +71,18 @@ async def run(job: Job, host: Host, env: Mapping[str, str], folder: Path, scratc
         else:
             job = dataclasses.replace(job, kept=await asyncio.to_thread(ungraded_work, row, folder))
     assert row
-    return row
+    return await asyncio.to_thread(_without_secrets, row, folder, host, env)
+
+
+def _without_secrets(row: Row, folder: Path, host: Host, env: Mapping[str, str]) -> Row:
+    """Mask the user's secrets in a row, and in the lines that its patch adds. This blocks."""
+    mask = Redactor.of(known_keys(host.home, env)).mask_known
+    if (patch := folder / PATCH_FILE).is_file():
+        text = patch.read_bytes().decode(errors="replace")
+        masked = re.sub(r"(?m)(?<=^\+).*", lambda added: mask(added[0]), text)
+        files.replace(patch, masked.encode(), 0o644)
+    details = mask_strings(row.details, mask)
+    return replace(row, answer=mask(row.answer), problem=mask(row.problem), details=details)
 
 
 def ungraded_work(row: Row | None, folder: Path) -> tuple[Row, bytes] | None:

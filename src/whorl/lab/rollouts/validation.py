@@ -23,7 +23,7 @@ from whorl.lab.tasks.task import ReferenceFailure, Task, Work
 Status = Literal["sound", "unsound", "no reference"]
 Reason = Literal["grader fails", "flaky", "reference fails", "empty solution passes"]
 
-_FULL_MARKS = 1 - 1e-9
+_ROUNDING = 1e-9
 _MOST_NOISE = 0.1
 """How far scores of the same work may lie apart, as when a grader measures time."""
 
@@ -136,12 +136,12 @@ async def _trial(
 
 
 def _report(task: Task, reference: list[Trial], empty: list[Trial]) -> TaskReport:
-    faults = _faults(reference, empty)
+    faults = _faults(reference, empty, task.highest - _ROUNDING)
     status: Status = "unsound" if faults else "sound" if reference else "no reference"
     return TaskReport(task.id, status, faults, reference, empty)
 
 
-def _faults(reference: list[Trial], empty: list[Trial]) -> list[Fault]:
+def _faults(reference: list[Trial], empty: list[Trial], full_marks: float) -> list[Fault]:
     sides = {"the reference": reference, "no work": empty}
     for name, trials in sides.items():
         for trial in trials:
@@ -152,18 +152,18 @@ def _faults(reference: list[Trial], empty: list[Trial]) -> list[Fault]:
         if scores and max(scores) - min(scores) > _MOST_NOISE:
             return [Fault("flaky", f"It is flaky: {name} scores {_scores(trials)}.")]
     faults = []
-    if failed := [trial for trial in reference if not _is_solved(trial)]:
+    if failed := [trial for trial in reference if not _is_solved(trial, full_marks)]:
         text = f"The reference fails, with {_scores(failed)}. {_evidence(failed[0])}"
         faults.append(Fault("reference fails", text.strip()))
-    least = min((trial.score or 0.0 for trial in reference if _is_solved(trial)), default=1.0)
-    if passed := [trial for trial in empty if (trial.score or 0.0) >= min(least, _FULL_MARKS)]:
+    least = min([full_marks, *(trial.score or 0.0 for trial in reference if _is_solved(trial, full_marks))])
+    if passed := [trial for trial in empty if (trial.score or 0.0) >= least]:
         faults.append(Fault("empty solution passes", f"An empty solution passes, with {_scores(passed)}."))
     return faults
 
 
-def _is_solved(trial: Trial) -> bool:
+def _is_solved(trial: Trial, full_marks: float) -> bool:
     """Tell whether work is correct. Work whose speed was measured is, though it may miss the target."""
-    return (trial.score or 0.0) >= _FULL_MARKS or bool(trial.details.get("measure"))
+    return (trial.score or 0.0) >= full_marks or bool(trial.details.get("measure"))
 
 
 def _evidence(trial: Trial) -> str:

@@ -146,6 +146,7 @@ def read(folder: Path, root: Path, contents: dict[bytes, bytes] | None = None) -
         hidden=(str(root), *sorted(set(map(str, sources)))),
         readable=tuple(map(str, readable)),
         gates=agent.gates,
+        highest=grading.range[1],
         is_offline=not agent.network,
         workspace=(workspace,) if contents is None else archives.in_pieces(workspace, contents),
         tests=tests,

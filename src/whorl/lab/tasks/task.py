@@ -102,6 +102,10 @@ class Task:
     """Paths that it needs, which may be inside hidden ones."""
     gates: tuple[str, ...] = ()
     """Commands that the agent can see and must pass, besides those of the configuration."""
+    seconds: float | None = None
+    """Its own limit on the agent's time."""
+    highest: float = 1.0
+    """The score of work that is wholly right."""
     is_offline: bool = False
     """Whether the agent has no network unless the configuration gives it one, since the answer is public."""
     needs_whorl: bool = False

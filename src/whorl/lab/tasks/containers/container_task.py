@@ -1,22 +1,27 @@
 """A task that runs in its own container, and is graded there by Harbor's rules."""
 
+import asyncio
 import contextlib
+import json
 import shlex
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from whorl.core.text import clip_middle
-from whorl.lab.guest.container import Container, EngineFailure, text_of
+from whorl.core.text import clip_middle, count
+from whorl.lab.guest.container import ROOT, Container, EngineFailure, text_of
 from whorl.lab.isolation.sandbox import RolloutSandbox
-from whorl.lab.tasks.containers import starting
+from whorl.lab.tasks.containers import reward_place, starting
+from whorl.lab.tasks.containers.reward_place import LOGS
 from whorl.lab.tasks.containers.tables import Tables
 from whorl.lab.tasks.grading import rewards
 from whorl.lab.tasks.task import Attempt, GraderFailure, GraderTimeout, ReferenceFailure, Task, Work
 
-_LOGS = "/logs/verifier"
+_REPORT = "ctrf.json"
+"""Where Terminal-Bench's tests say how they ended, in the Common Test Report Format."""
 _LONGEST_OUTPUT = 1 << 16
+_LONGEST_REPORT = 1 << 26
 
 
 @dataclass(kw_only=True)
@@ -66,21 +71,32 @@ class ContainerTask(Task):
     ) -> float:
         verifier = self.tables.verifier
         await container.set_online(self.tables.network_of(verifier) == "public")
-        planted = [f"{_LOGS}/{name}" for name in rewards.NAMES] + ([] if image_has_tests else ["/tests"])
-        await container.require(f"rm -rf {shlex.join(planted)} && mkdir -p {_LOGS} && chmod 777 {_LOGS}")
-        await container.upload(self.tests, "/tests")
-        env = {"TESTS": "/tests", "REWARD_FILE": f"{_LOGS}/reward.txt", **verifier.variables}
+        tests, place = await asyncio.to_thread(reward_place.moved, self.tests)
+        planted = [f"{LOGS}/{name}" for name in (*rewards.NAMES, _REPORT)]
+        planted += [] if image_has_tests else ["/tests"]
+        await container.require(
+            f"rm -rf {shlex.join(planted)} && mkdir -p {LOGS} {place} && chmod 777 {LOGS} {place}"
+        )
+        await container.upload(tests, "/tests")
+        env = {"TESTS": "/tests", "REWARD_FILE": f"{place}/reward.txt", **verifier.variables}
         seconds = verifier.timeout_sec or work.seconds
         try:
-            _, output = await _run_script(
-                container, "/tests/test.sh", f"{_LOGS}/test-stdout.txt", verifier.user, env, seconds
+            code, output = await _run_script(
+                container, "/tests/test.sh", f"{LOGS}/test-stdout.txt", verifier.user, env, seconds
             )
         except TimeoutError:
             raise GraderTimeout(f"The grader took over {seconds:g} s.") from None
         details["grader_output"] = clip_middle(output, 2000)
-        reward = await _reward_in(container, work.sandbox.scratch, self.tables.grade.range)
+        grading = self.tables.grade
+        reward = await _reward_in(container, place, work.sandbox.scratch, grading.range)
         if reward is None:
-            raise GraderFailure(f"The grader wrote no reward in {_LOGS}. {output[-300:]}".strip())
+            raise GraderFailure(f"The grader wrote no reward in {LOGS}. {output[-300:]}".strip())
+        if reward == self.highest and not grading.expect_failures:
+            failed = await _failed_tests(container)
+            if failed or (code and place == LOGS):
+                sign = f"{count(failed, 'test')} failed" if failed else f"it exited with {code}"
+                details["objection"] = f"the grader gave the whole score, though {sign}"
+                return grading.range[0]
         return reward
 
     async def _solve(self, container: Container, seconds: float) -> None:
@@ -118,10 +134,20 @@ async def _run_script(
     return code, text_of(stdout + stderr)
 
 
-async def _reward_in(container: Container, scratch: Path, limits: tuple[float, float]) -> float | None:
+async def _failed_tests(container: Container) -> int:
+    """Return how many tests have failed by their own report, if there is one."""
+    report = await container.run(f"head -c {_LONGEST_REPORT} {LOGS}/{_REPORT}", ROOT)
+    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        return int(json.loads(report.stdout)["results"]["summary"]["failed"])
+    return 0
+
+
+async def _reward_in(
+    container: Container, place: str, scratch: Path, limits: tuple[float, float]
+) -> float | None:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for name in rewards.NAMES:
-            path = f"{_LOGS}/{name}"
+            path = f"{place}/{name}"
             text = await container.require(f"test ! -f {path} || {{ echo found; head -c 65536 {path}; }}")
             if text:
                 Path(folder, name).write_text(text.removeprefix("found").strip())

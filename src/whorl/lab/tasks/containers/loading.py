@@ -62,6 +62,8 @@ def read(folder: Path, root: Path) -> ContainerTask:
         digest=digest_of(prompt, tables, definition.digest, packed["workspace"][1], packed["tests"][1]),
         hidden=(str(root), *sorted(map(str, outermost({folder.resolve(), *secret})))),
         gates=tables.agent.gates,
+        seconds=tables.agent.timeout_sec,
+        highest=tables.grade.range[1],
         needs_whorl=True,
         tables=tables,
         definition=definition,

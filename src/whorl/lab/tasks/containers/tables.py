@@ -91,7 +91,8 @@ class Tables(Struct, frozen=True):
         networks = {self.network_of(self.agent), self.network_of(verifier)}
         needs = {
             "several steps": self.steps,
-            "more than range under [grade]": self.grade != Grading(range=self.grade.range),
+            "more than range and expect_failures under [grade]": self.grade
+            != Grading(range=self.grade.range, expect_failures=self.grade.expect_failures),
             f"the system {environment.os}": environment.os.lower() != "linux",
             "a GPU or TPU": environment.gpus or environment.tpu,
             "MCP servers": environment.mcp_servers,

@@ -72,6 +72,7 @@ def load(options: Options, base: Path) -> list[Task]:
                 start_digest=digest_of(prompt, commit),
                 hidden=(*found.hidden, *([] if _URL.match(location) else [location])),
                 readable=python.folders,
+                is_offline=True,
                 location=location,
                 commit=commit,
                 patch=_whole(row.patch),
