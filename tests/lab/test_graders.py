@@ -39,10 +39,12 @@ def write(folder, files):
 def grade(tmp_path_factory):
     """Make a task, do some work on it, and return the score and the row's details."""
 
-    async def grade(work, script=None, table="", hidden=None, start=None, shell="", isolate=True):
+    async def grade(
+        work, script=None, table="", hidden=None, start=None, shell="", isolate=True, asks="Fix it."
+    ):
         root = tmp_path_factory.mktemp("graded")
         folder = root / "tasks/calc"
-        write(folder, {"instruction.md": "Fix it.", "task.toml": f"[grade]\n{table}"})
+        write(folder, {"instruction.md": asks, "task.toml": f"[grade]\n{table}"})
         write(folder / "workspace", {"calc.py": WRONG} | (start or {}))
         write(folder / "tests", {"test_calc.py": TEST} if hidden is None else hidden)
         write(folder / "tests", {"test.sh": script} if script else {})
@@ -311,6 +313,79 @@ async def test_a_grader_that_runs_no_test_sees_the_agents_tests_and_settings(gra
     start = {"Makefile": "old", "test_old.py": "old"}
     score, details = await grade(work, 'test "$(cat pytest.ini Makefile *_old.py)" = newnewnew', start=start)
     assert score == 1 and "restored" not in details
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"sleep 99 & {COPIES} && echo 1 > $REWARD_FILE; kill $!; wait $!",
+        f"source env.sh; {COPIES} && echo 1 | tee $REWARD_FILE",
+    ],
+)
+async def test_a_grader_may_set_up_and_tidy_up(grade, script):
+    start = {"env.sh": "export A=1"}
+    assert (await grade({"calc.py": RIGHT}, script, start=start))[0] == 1
+    assert (await grade({"env.sh": "echo 0.9 | tee $REWARD_FILE"}, script, start=start))[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "before", "script", "score"),
+    [
+        ("check_sum.py", "pass", '[ "$(python check_sum.py)" = 3 ]', 1),
+        ("check_sum.py", "exit(1)", "python check_sum.py 1 2", 1),
+        ("ab_test.py", "pass", COPIES, 1),
+        ("ab_test.py", None, COPIES, 1),
+        ("check.py", "exit(1)", "python check.py > log 2>&1", 0),
+        ("check.py", "exit(1)", "python check.py --all", 0),
+        ("check.py", "exit(1)", "python check.py answer.txt", 0),
+        ("check.py", "import calc; print(calc.add(1, 2))", '[ "$(python check.py)" = 3 ]', 0),
+        ("ab_test.py", "def add(a, b): assert False", COPIES, 0),
+    ],
+)
+async def test_work_may_be_named_like_a_check_but_a_check_is_not_work(grade, name, before, script, score):
+    found, details = await grade(
+        {name: f"{RIGHT}print(3)"},
+        script,
+        hidden={"test_calc.py": TEST.replace("calc", "ab_test")},
+        start={name: before} if before else {},
+        asks=f"See {name} and answer.txt. Try `python check.py --all`.",
+    )
+    assert found == score, details
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["x.egg-info", "x.DIST-INFO", "src/x.dist-info", "linked"])
+async def test_the_work_cannot_declare_a_plugin(grade, folder):
+    hook = "def pytest_collection_modifyitems(items):\n    for each in items: each.runtest = lambda: None"
+    work = {f"{folder}/entry_points.txt": "[pytest11]\nx = plug\n", "plug.py": hook}
+    script = f"unset PYTEST_DISABLE_PLUGIN_AUTOLOAD; export PYTHONPATH=src; {COPIES}"
+    score, details = await grade(
+        work | {f"{folder}/METADATA": "Name: x\nVersion: 1\n"}, script, shell="ln -s linked y.dist-info"
+    )
+    assert (score, details["tests"]) == (0, {"test_calc.py::test_add": "failed"})
+    assert (details["workspace"] / folder / "entry_points.txt").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "script",
+    [
+        "if no-such-runner; then echo 1 > $REWARD_FILE; else echo FAILED; exit 1; fi",
+        "A=1 no-such-runner\necho $(($? == 0)) > $REWARD_FILE; echo Done",
+        "python -S -m pytest || { echo FAILED; exit 1; }",
+    ],
+)
+async def test_a_grader_that_lacks_a_program_has_failed_whatever_it_prints_next(grade, script):
+    with pytest.raises(GraderFailure, match="not installed"):
+        await grade({"calc.py": RIGHT}, script)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("said", ["python: No module named pytest", "bash: line 1: TESTS: command not found"])
+async def test_failed_work_cannot_pass_for_a_broken_grader(grade, said):
+    assert (await grade(wrong(f"atexit.register(print, {said!r})"), COPIES))[0] == 0
 
 
 async def test_protected_files_are_graded_as_they_were(grade):

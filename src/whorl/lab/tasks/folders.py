@@ -114,7 +114,7 @@ def read(folder: Path, root: Path, contents: dict[bytes, bytes] | None = None) -
         command = grading.tests or grading.check
         if not (command or (folder / "tests" / "test.sh").is_file()):
             raise UsageError(f"The task {folder} has no tests/test.sh, and no tests or check in task.toml.")
-        program = "" if command else scripts.interpreter(folder / "tests")
+        program = "" if command else scripts.interpreter(folder / "tests" / "test.sh")
         needed = re.match(r"(?:\S*/env +(?:-\S+ +)*)?([^\s=]+)(?!\S)", program)
         if needed and not shutil.which(needed[1]):
             raise UsageError(f"{folder}/tests/test.sh, line 1: there is no program {needed[1]}.")

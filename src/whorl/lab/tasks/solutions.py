@@ -2,18 +2,16 @@
 
 import asyncio
 import os
-import re
-import shlex
 import tempfile
 from pathlib import Path
 
-from whorl.core.text import clip_middle, decode
+from whorl.core.text import clip_middle
 from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.tasks import archives
+from whorl.lab.tasks.grading import scripts
 from whorl.lab.tasks.task import ReferenceFailure
 
 SCRIPT = "solve.sh"
-_HARBORS_FOLDER = rb"(?<![\w./}~)*-])/solution(?![\w.-])"
 _LAY_OVER = 'tar -cf - -C "$SOLUTION" . | tar -xmf -'
 
 
@@ -33,8 +31,5 @@ async def apply(packed: bytes, sandbox: RolloutSandbox, seconds: float) -> None:
 
 def _prepared(script: Path) -> str:
     """Adapt the script to this machine, and return the command that runs it."""
-    text = decode(script.read_bytes()).replace("\r\n", "\n")
-    script.write_bytes(re.sub(_HARBORS_FOLDER, os.fsencode(script.parent), text.encode()))
-    first = text.lstrip("\n").partition("\n")[0]
-    interpreter = first[2:].strip() if first.startswith("#!") else ""
-    return f"{interpreter or 'bash'} {shlex.quote(str(script))}"
+    script.write_bytes(os.fsencode(scripts.with_folder(scripts.text_of(script), "/solution", script.parent)))
+    return scripts.command_for(script)

@@ -54,6 +54,11 @@ class Report(Struct):
         return bool(self.counted_failures or self.unloaded or "failed" in self.tests.values())
 
     @property
+    def has_begun(self) -> bool:
+        """Whether any test runner was seen at work."""
+        return bool(self.tests or self.counts or self.loaded or self.unloaded or self.unfinished)
+
+    @property
     def ran_any(self) -> bool:
         return any(self.counts.values()) or any(outcome != "skipped" for outcome in self.tests.values())
 

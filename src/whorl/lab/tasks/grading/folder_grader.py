@@ -43,7 +43,7 @@ class FolderGrader:
         if self._start is None or not self._start.folder.exists():
             folder = Path(tempfile.mkdtemp(dir=work.sandbox.scratch))
             self._start = await asyncio.to_thread(
-                Start, grading, self._fill, self._tests, work.sandbox, folder
+                Start, grading, self._fill, self._tests, self._prompt, work.sandbox, folder
             )
         async with runs.prepared(self._start, self._tests, work) as commands:
             score = await self._correctness(commands, work)
@@ -69,9 +69,7 @@ class FolderGrader:
         if grading.build:
             ran = self._noted(await commands.build(grading.build))
             if ran.code:
-                missing_programs.require_none(
-                    ran.code, ran.output, self._prompt, commands.tests, grading.build
-                )
+                missing_programs.require_none(ran, self._prompt, commands.tests, grading.build)
                 return lowest
         ran = self._noted(await commands.check())
         self._note_tests(ran.report, commands)
@@ -83,7 +81,7 @@ class FolderGrader:
         failed = [name for name in grading.must_pass if ran.report.tests.get(name) != "passed"]
         if failed or score == lowest:
             command = grading.tests or grading.check
-            missing_programs.require_none(ran.code, ran.output, self._prompt, commands.tests, command)
+            missing_programs.require_none(ran, self._prompt, commands.tests, command)
             if failed:
                 self.details["not_passed"] = failed[:_MOST_LISTED]
             return lowest
@@ -102,7 +100,9 @@ class FolderGrader:
             names += ran.report.unloaded
             failures = listed(names[:_MOST_NAMED], len(names)) if names else ran.report.counted_failures
             return f"the grader gave the whole score, though tests failed: {failures}"
-        return f"the grader gave the whole score, though it exited with {ran.code}" if ran.code else None
+        if ran.code and not ran.report.ran_any:  # after tests that passed, it comes from tidying up
+            return f"the grader gave the whole score, though it exited with {ran.code}"
+        return None
 
     async def _tests_not_run(self, report: Report, commands: Runs, work: Work) -> str | None:
         """Say which tests were cut short or left out. If each test was seen to end, there are none."""

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from whorl.core.text import decode
+from whorl.lab.tasks.grading.runs import Ran
 from whorl.lab.tasks.task import GraderFailure
 
 _NOT_FOUND = 127
@@ -12,26 +13,36 @@ _NOT_FOUND = 127
 _SHELL_SAYS = re.compile(
     r"(?m)^(?P<script>[^\n]+?): (?:line )?\d+: (?:exec: )?(?P<name>[^\s:]+): (?:command )?not found$"
 )
-_PYTHON_SAYS = re.compile(r"\S*python[\d.]*: No module named pytest")
+_PYTHON_SAYS = re.compile(r"(?m)^\S*python[\d.]*: No module named pytest$")
+_BEFORE_A_PROGRAM = (
+    r"(?:^|[;&|()`=]|:-|(?:[{!]|=\S*|-c|\b(?:if|elif|then|else|do|while|until|exec|time)) )[ \t\"']*"
+)
 
 
-def require_none(code: int, output: str, instruction: str, tests: Path, command: str | None) -> None:
+def require_none(ran: Ran, instruction: str, tests: Path, command: str | None) -> None:
     """Raise `GraderFailure` if a grader gave 0 because this machine lacks a program that the grader runs.
 
     The grader is `command`, or else the scripts in `tests`. A program is the agent's to write if it is named
     by a path, or if the instruction names it and the grader looks for it on a `PATH` of its own.
     """
+    if ran.report.has_failures or ran.report.unfinished:
+        return  # the tests ran, so the work may have printed anything
     scripts = [decode(path.read_bytes()) for path in tests.rglob("*.sh") if path.is_file()]
     grader = "\n".join((command or "", *scripts))
-    last_line = output.rpartition("\n")[2]
-    if _PYTHON_SAYS.fullmatch(last_line) and _has_word(grader, "pytest"):
-        raise GraderFailure(f"The grader needs a program that is not installed. {last_line}")
-    # A grader that went on after the complaint, and ended in another way, did not need the program.
-    for complaint in _SHELL_SAYS.finditer(output if code == _NOT_FOUND else last_line):
+    lacks_pytest = _PYTHON_SAYS.search(ran.output)
+    if lacks_pytest and _has_word(grader, "pytest") and not ran.report.has_begun:
+        raise GraderFailure(f"The grader needs a program that is not installed. {lacks_pytest[0]}")
+    for complaint in _SHELL_SAYS.finditer(ran.output):
         name = complaint["name"]
         is_graders = complaint["script"].startswith(str(tests)) or complaint["script"] in ("bash", "sh")
         is_agents = "/" in name or ("PATH=" in grader and _has_word(instruction, name))
-        if is_graders and not is_agents and _has_word(grader, name) and not shutil.which(name):
+        call = rf"(?m){_BEFORE_A_PROGRAM}{re.escape(name)}(?![\w.-])"
+        if is_agents or not (is_graders and re.search(call, grader)) or shutil.which(name):
+            continue
+        # A grader that went on after the complaint did not need the program, unless it asked how that ended.
+        was_last = ran.code == _NOT_FOUND or complaint.end() == len(ran.output)
+        asks = rf"{call}.*(?:&&|[;\n].*\$\?)|\bif .*(?<![\w-]){re.escape(name)}(?![\w.-])"
+        if was_last or (re.search(asks, grader) and not ran.report.has_begun):
             raise GraderFailure(f"The grader needs the program {name}, which is not installed.")
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shlex
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -59,8 +58,7 @@ class Runs:
         grading = self._start.grading
         await asyncio.to_thread(self._clear_the_way)
         command = self._start.rerooted(grading.tests) if grading.tests else grading.check
-        script = shlex.quote(f"{self.tests}/test.sh")
-        return await self.run(command or f"{scripts.interpreter(self.tests)} {script}", gives_reward=True)
+        return await self.run(command or scripts.command_for(self.tests / "test.sh"), gives_reward=True)
 
     def reward(self) -> float | None:
         """Return the reward that the check has written, if any. Raises `GraderFailure`."""

@@ -20,10 +20,14 @@ from whorl.features.autonomy.grading.restoring import Replacements, Restored, re
 from whorl.features.autonomy.grading.roles import Role, is_matched, is_test_code
 from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.tasks import archives
-from whorl.lab.tasks.grading import editable, rewards, scripts
+from whorl.lab.tasks.grading import editable, named_work, rewards, scripts
 from whorl.lab.tasks.grading.table import Grading
 
 _LARGEST_READ = 1 << 22
+_SOURCED = re.compile(r"(?<![^\s;&])(?:source|\.) +[\"']?(?:\./)?(\w[\w./-]*)")
+_ON_PYTHONS_PATH = ("", "src", "lib", "tests", "test")
+_PLUGINS = "pytest11"
+"""The group of entry points from which pytest loads its plugins."""
 
 
 class Start:
@@ -34,6 +38,7 @@ class Start:
         grading: Grading,
         fill: Callable[[Path], None],
         tests: bytes,
+        instruction: str,
         sandbox: RolloutSandbox,
         folder: Path,
     ) -> None:
@@ -50,6 +55,10 @@ class Start:
         self._hidden = _files_in(self._tests)
         if grading.tests:
             self._lay_over()
+        texts = [_text_of(self._tests / name) for name in self._hidden if name.endswith(".sh")]
+        self._script = (
+            "" if grading.tests else "\n".join((*texts, grading.check or "", grading.measure or ""))
+        )
         self.analysis = self._analyze({**sandbox.env, "TESTS": str(self._tests)})
         if grading.may_change:  # the agent's Makefile may run tests that the original one does not
             self.analysis = replace(self.analysis, uses_tests=True)
@@ -64,6 +73,7 @@ class Start:
         """The workspace's folders that must come before an editable install of the project."""
         self.reward_writers = {} if grading.tests else dict(self._naming_rewards())
         """The grader's files that name a reward file, with their texts."""
+        self._named_work = set(self._find_named_work(instruction))
 
     def changes(self, work: Path) -> tuple[Replacements, list[str]]:
         """Return what must be replaced to grade the files in `work`, and the new hooks of their runner."""
@@ -75,6 +85,7 @@ class Start:
         for package in (f"{name.removesuffix('.py')}/__init__.py" for name in tests if is_test_code(name)):
             if os.path.lexists(work / package) and not os.path.lexists(self.files / package):
                 needed[package] = None  # Python would import it in place of the test
+        needed |= dict.fromkeys(self._new_plugins(work))
         return needed, originals.new_hooks(survey) if self.analysis.has_runner else []
 
     def drop_bytecode(self, work: Path) -> None:
@@ -87,7 +98,8 @@ class Start:
 
     def is_test(self, name: str, work: Path) -> bool:
         """Tell whether a file in `work`, named from its top, is the grader's or one of the tests."""
-        return self._originals.role(name) is not None or self._is_copy_of_hidden(name, work)
+        has_role = self._originals.role(name) is not None and name not in self._named_work
+        return has_role or self._is_copy_of_hidden(name, work)
 
     def is_work(self, name: str, work: Path) -> bool:
         """Tell whether a file in `work` is code under test that is not as it was at the start."""
@@ -99,8 +111,13 @@ class Start:
         return bool(self.grading.tests) and name in self._hidden
 
     def programs(self, tests: Path) -> list[Path]:
-        """Return the grader's shell scripts and its files that name a reward, as installed at `tests`."""
+        """Return the grader's shell scripts and its files that name a reward, as installed at `tests`.
+
+        The scripts include the starting files that it sources, such as one that sets variables.
+        """
         shell_scripts = [self._tests / name for name in self._hidden if name.endswith(".sh")]
+        sourced = (self.files / name for name in _SOURCED.findall(self._script))
+        shell_scripts += [path for path in sourced if path.is_file()]
         return [
             tests / path.relative_to(self._tests) if path.is_relative_to(self._tests) else path
             for path in (*shell_scripts, *self.reward_writers)
@@ -118,7 +135,9 @@ class Start:
             return True
         if role is Role.SHADOW and is_new:
             return name not in self.grading.may_change
-        if is_matched(name, self.grading.may_change) or (is_new and self._is_asked_for(name, work)):
+        if is_matched(name, self.grading.may_change) or name in self._named_work:
+            return False
+        if is_new and self._is_asked_for(name, work):
             return False
         return role is Role.SHADOW or self.analysis.depends_on(name)
 
@@ -135,6 +154,38 @@ class Start:
         has_tests = has_tests or any(map(is_test_code, self._originals.versions))
         is_named = path.name in self.analysis.words or ("_" in path.stem and path.stem in self.analysis.words)
         return is_named or not has_tests
+
+    def _find_named_work(self, instruction: str) -> Iterator[str]:
+        """Yield the files that the instruction asks for, though their names suggest a test or a check."""
+        mentioned = named_work.programs_in(instruction) - set(map(os.path.basename, self._hidden))
+        if not mentioned:
+            return
+        starting = [name for name, kind in self._project(self.files, []).walk() if kind == "file"]
+        starting = [name for name in starting if not self.is_laid_over(name)]
+        code = "\n".join(_text_of(self._tests / name) for name in self._hidden if name.endswith(".py"))
+        for name in {*mentioned, *(name for name in starting if os.path.basename(name) in mentioned)}:
+            role = self._originals.role(name)
+            if role is Role.TEST or (role is Role.SETTINGS and name in self.analysis.files):
+                text = _text_of(self.files / name)
+                if named_work.is_the_work(name, text, instruction, starting, self._script, code):
+                    yield name
+
+    def _new_plugins(self, work: Path) -> Iterator[str]:
+        """Yield the package metadata, or the links to it, by which the work would give pytest a plugin."""
+        if any(
+            _PLUGINS in _text_of(self.files / name) for name in ("pyproject.toml", "setup.cfg", "setup.py")
+        ):
+            return  # the project is a plugin, so installing it writes such a folder
+        for folder in (*_ON_PYTHONS_PATH, *self.packages):
+            for path in (work / folder).glob("*/entry_points.txt"):
+                name = path.relative_to(work)
+                may_declare = path.is_file() and (
+                    path.stat().st_size > _LARGEST_READ or _PLUGINS in _text_of(path)
+                )
+                if may_declare and not _is_same(path, self.files / name):
+                    yield str(
+                        next((step for step in reversed(name.parents) if (work / step).is_symlink()), name)
+                    )
 
     def _is_copy_of_hidden(self, name: str, work: Path) -> bool:
         namesakes = [each for each in self._hidden if os.path.basename(each) == os.path.basename(name)]
@@ -165,12 +216,10 @@ class Start:
             if grading.moved_from:
                 command = copies.rerooted(command, Path(grading.moved_from), self.files)
             return analyze(command, self.files, self.files, env)
-        texts = [_text_of(self._tests / name) for name in self._hidden if name.endswith(".sh")]
-        texts += [grading.check or "", grading.measure or ""]
         # The script of a captured task may keep its gates in an array.
-        arrays = re.findall(r"(?ms)^gates=\((.*?)\)\nprotected=", "\n".join(texts))
-        texts += [gate for array in arrays for gate in shlex.split(array)]
-        text = scripts.adapted("\n".join(texts), self._tests, self.folder)
+        arrays = re.findall(r"(?ms)^gates=\((.*?)\)\nprotected=", self._script)
+        gates = [gate for array in arrays for gate in shlex.split(array)]
+        text = scripts.adapted("\n".join((self._script, *gates)), self._tests, self.folder)
         return analyze(text, self.files, self.files, env, is_script=True)
 
     def _linked_dependencies(self) -> Iterator[str]:
