@@ -165,6 +165,15 @@ def test_a_process_that_was_left_running_cannot_give_the_reward(whorl, model, en
     assert "2 tests failed" in trials["report"]["details"]["objection"]
 
 
+@pytest.mark.slow
+def test_a_grader_that_could_not_download_its_runner_has_failed(whorl, engine):
+    for name, program in {"offline": "no-such-runner", "adder": "adder"}.items():
+        test = f"#!/bin/bash\n{program}\necho $(($? == 0)) > /logs/verifier/reward.txt"
+        harbor_task(whorl, name, test=test, solve="")
+    found = json.loads(whorl("eval", "validate", configure(whorl), "--json", timeout=300).stdout)["tasks"]
+    assert {each["task"]: each["empty"][0]["score"] for each in found} == {"offline": None, "adder": 0}
+
+
 @pytest.mark.parametrize(
     ("limits", "seconds"), [("", [7200, 3600, 60]), ("[limits]\nseconds = 3600", [3600, 3600, 60])]
 )

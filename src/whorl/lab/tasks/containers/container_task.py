@@ -15,9 +15,10 @@ from whorl.lab.isolation.sandbox import RolloutSandbox
 from whorl.lab.tasks.containers import reward_place, starting
 from whorl.lab.tasks.containers.reward_place import LOGS
 from whorl.lab.tasks.containers.tables import Tables
-from whorl.lab.tasks.grading import rewards
+from whorl.lab.tasks.grading import missing_programs, rewards
 from whorl.lab.tasks.task import Attempt, GraderFailure, GraderTimeout, ReferenceFailure, Task, Work
 
+_GRADER = "/tests/test.sh"
 _REPORT = "ctrf.json"
 """Where Terminal-Bench's tests say how they ended, in the Common Test Report Format."""
 _LONGEST_OUTPUT = 1 << 16
@@ -82,7 +83,7 @@ class ContainerTask(Task):
         seconds = verifier.timeout_sec or work.seconds
         try:
             code, output = await _run_script(
-                container, "/tests/test.sh", f"{LOGS}/test-stdout.txt", verifier.user, env, seconds
+                container, _GRADER, f"{LOGS}/test-stdout.txt", verifier.user, env, seconds
             )
         except TimeoutError:
             raise GraderTimeout(f"The grader took over {seconds:g} s.") from None
@@ -91,6 +92,8 @@ class ContainerTask(Task):
         reward = await _reward_in(container, place, work.sandbox.scratch, grading.range)
         if reward is None:
             raise GraderFailure(f"The grader wrote no reward in {LOGS}. {output[-300:]}".strip())
+        if reward == grading.range[0]:
+            missing_programs.require_none_in_container(output, self.prompt, _GRADER)
         if reward == self.highest and not grading.expect_failures:
             failed = await _failed_tests(container)
             if failed or (code and place == LOGS):

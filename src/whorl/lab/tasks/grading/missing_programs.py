@@ -43,7 +43,19 @@ def require_none(ran: Ran, instruction: str, tests: Path, command: str | None) -
         was_last = ran.code == _NOT_FOUND or complaint.end() == len(ran.output)
         asks = rf"{call}.*(?:&&|[;\n].*\$\?)|\bif .*(?<![\w-]){re.escape(name)}(?![\w.-])"
         if was_last or (re.search(asks, grader) and not ran.report.has_begun):
-            raise GraderFailure(f"The grader needs the program {name}, which is not installed.")
+            raise _lacking(name)
+
+
+def require_none_in_container(output: str, instruction: str, script: str) -> None:
+    """Raise `GraderFailure` if a script gave 0 as it lacks its last program, as when its download failed."""
+    complaint = _SHELL_SAYS.fullmatch(output.rpartition("\n")[2])
+    name = complaint["name"] if complaint and complaint["script"] == script else ""
+    if name and "/" not in name and not _has_word(instruction, name):
+        raise _lacking(name)
+
+
+def _lacking(name: str) -> GraderFailure:
+    return GraderFailure(f"The grader needs the program {name}, which is not installed.")
 
 
 def _has_word(text: str, word: str) -> bool:
