@@ -60,5 +60,5 @@ def _plain(text: str) -> str:
 def _value(found: re.Match[str]) -> Fraction:
     value = Fraction(found["digits"].replace(",", "") + (found["tens"] or "")) ** int(found["power"] or 1)
     value = int(found["whole"] or 0) + value / Fraction((found["divisor"] or "1").replace(",", ""))
-    value *= 10 ** _SCALES.get((found["scale"] or "").lower(), 0)
+    value *= Fraction(10) ** _SCALES.get((found["scale"] or "").lower(), 0)
     return -value if found["sign"] else value

@@ -176,7 +176,7 @@ class Start:
             _PLUGINS in _text_of(self.files / name) for name in ("pyproject.toml", "setup.cfg", "setup.py")
         ):
             return  # the project is a plugin, so installing it writes such a folder
-        for folder in (*_ON_PYTHONS_PATH, *self.packages):
+        for folder in (*_ON_PYTHONS_PATH, *map(str, self.packages)):
             for path in (work / folder).glob("*/entry_points.txt"):
                 name = path.relative_to(work)
                 may_declare = path.is_file() and (
