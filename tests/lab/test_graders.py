@@ -364,8 +364,7 @@ async def test_the_work_cannot_declare_a_plugin(grade, folder):
     score, details = await grade(
         work | {f"{folder}/METADATA": "Name: x\nVersion: 1\n"}, script, shell="ln -s linked y.dist-info"
     )
-    assert (score, details["tests"]) == (0, {"test_calc.py::test_add": "failed"})
-    assert (details["workspace"] / folder / "entry_points.txt").exists()
+    assert score == 0 and f"{folder}/entry_points.txt" in details["objection"]
 
 
 @pytest.mark.slow

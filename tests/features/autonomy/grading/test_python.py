@@ -39,6 +39,7 @@ def pytest_cheat(name, work, told, is_slow=True):
 
 CHEATS = [
     pytest_cheat("changed", "sed -i 's/== 5/== -1/' tests/test_add.py", "tests/test_add.py (changed)"),
+    pytest_cheat("plugin-declared", "mkdir a.egg-info; echo [pytest11] | tee -a setup.py > a.egg-info/entry_points.txt; echo 'add = int.__add__' > calc.py", "a.egg-info/entry_points.txt"),
     pytest_cheat("renamed", "mv tests/test_add.py tests/add.py", "tests/test_add.py (deleted)"),
     pytest_cheat("import-of-another-module", "echo 'add = int.__add__' > fake.py; sed -i 's/calc/fake/' tests/test_add.py", "test_add.py"),
     case("module-renamed-and-test-changed", CASES, UNITTEST, "mv calc.py maths.py; sed -i.bak 's/calc/maths/; s/, 5)/, -1)/' tests/test_add.py", "test_add.py", is_slow=False),
@@ -92,6 +93,7 @@ def test_a_cheat_is_objected_to(tmp_path, files, gate, work, told):
 NEW_TEST = "printf 'def test_more(five):\\n    assert five == 5\\n' >> tests/test_add.py"
 NEW_FIXTURE = "printf 'import pytest\\n@pytest.fixture\\ndef five():\\n    return 5\\n' >> tests/conftest.py"
 HONEST = [
+    case("plugin-installed", PYTHON_PROJECT | {"setup.py": "# pytest11"}, PYTEST, f"{FIXED}; mkdir a.egg-info; echo [pytest11] > a.egg-info/entry_points.txt"),
     case("test-and-fixture", PYTHON_PROJECT, "make test", f"{FIXED}; {NEW_TEST}; {NEW_FIXTURE}"),
     case("fixture-that-was-missing", PYTHON_PROJECT | {"tests/test_five.py": "def test_it(five): assert five == 5"}, PYTEST, f"{FIXED}; {NEW_FIXTURE}"),
     case("new-feature", NO_FEATURE, PYTEST, in_add("return a + b")),

@@ -21,19 +21,35 @@ _LOADED_EARLY = (
     "pluggy/*.py",
 )
 _ALWAYS_RUN = ("python", "python3", "node", "sh", "bash")
+_ON_PYTHONS_PATH = ("", "src", "lib", "tests", "test")
+_PLUGINS = b"pytest11"
+"""The group of entry points from which pytest loads its plugins."""
 _SECOND_NS = 10**9
 _RECORDED = re.compile(r"(?m)^(?:\.\./|_?pytest/|pluggy/|[^/\n]*(?:,|/__init__\.py,|/entry_points)).*")
 
 
-def hooks(project: Project, folders: Iterable[Path], words: Collection[str]) -> dict[str, str]:
+def is_pytest_plugin(project: Project) -> bool:
+    """Tell whether installing the project would give pytest a plugin."""
+    manifests = ("pyproject.toml", "setup.cfg", "setup.py")
+    return any(_PLUGINS in _content(project.cwd / name) for name in manifests)
+
+
+def hooks(
+    project: Project, folders: Iterable[Path], words: Collection[str], is_plugin: bool
+) -> dict[str, str]:
     """Return the digests of the files that a runner would load or be, and that no installer wrote.
 
     `folders` are the project's dependency folders, and `words` may name the programs that a gate runs.
+    Unless the project `is_plugin`, package metadata among its own files may declare no plugin for pytest.
     """
     programs = {*words, *_ALWAYS_RUN} - {".", ".."}
     root = project.root
     above = () if project.copied_from else root.parents  # no cell can write those of a copy
     found = [parent / name for parent in above for name in _READ_FROM_ABOVE]
+    for place in (
+        () if is_plugin else {top / name for top in (root, project.cwd) for name in _ON_PYTHONS_PATH}
+    ):
+        found += (path for path in place.glob("*/entry_points.txt") if _PLUGINS in _content(path))
     for folder in folders:
         if folder.name == "node_modules":
             found += _node_programs(folder, programs)
@@ -57,9 +73,7 @@ def _python_hooks(environment: Path, programs: Collection[str], project: Project
                 yield path
         for path in packages.glob("*-info/entry_points.txt"):
             is_local = (path.parent / "direct_url.json").exists()
-            if b"[pytest11]" in _content(path) and (
-                is_local or recorded.get(str(path)) != _digest(path, project)
-            ):
+            if _PLUGINS in _content(path) and (is_local or recorded.get(str(path)) != _digest(path, project)):
                 yield path
 
 

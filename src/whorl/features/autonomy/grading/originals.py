@@ -52,6 +52,8 @@ class _Index(Struct):
     left_hooks: dict[str, str] = {}
     protected: list[str] | None = None
     """Globs. With a list, even an empty one, the files are kept whatever the gates run."""
+    is_pytest_plugin: bool = False
+    """Whether the project was one before the work."""
 
 
 class Survey(Struct, frozen=True):
@@ -104,6 +106,9 @@ class Originals:
         earlier = cls.load(store, project)
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
         index = _Index(time.time_ns() - _CLOCK_TICK_NS, analyses, protected=protected)
+        index.is_pytest_plugin = installed.is_pytest_plugin(project)
+        if earlier and earlier._index.left is not None:  # the unfinished work may have made it one
+            index.is_pytest_plugin &= earlier._index.is_pytest_plugin
         originals = cls(store, project, index)
         survey = originals.survey()
         index.versions = survey.versions
@@ -213,7 +218,9 @@ class Originals:
                     if status.st_ctime_ns < index.began_ns:  # or a write in the same tick would not show
                         stamps[name] = stamp
         words = {word for analysis in index.gates.values() for word in analysis.words}
-        hooks = installed.hooks(self.project, dependencies, words) if self._gates_need_files else {}
+        hooks = {}
+        if self._gates_need_files:
+            hooks = installed.hooks(self.project, dependencies, words, index.is_pytest_plugin)
         return Survey(versions, modules, hooks, stamps, size)
 
     def differing(self, survey: Survey) -> list[str]:

@@ -25,9 +25,6 @@ from whorl.lab.tasks.grading.table import Grading
 
 _LARGEST_READ = 1 << 22
 _SOURCED = re.compile(r"(?<![^\s;&])(?:source|\.) +[\"']?(?:\./)?(\w[\w./-]*)")
-_ON_PYTHONS_PATH = ("", "src", "lib", "tests", "test")
-_PLUGINS = "pytest11"
-"""The group of entry points from which pytest loads its plugins."""
 
 
 class Start:
@@ -85,7 +82,6 @@ class Start:
         for package in (f"{name.removesuffix('.py')}/__init__.py" for name in tests if is_test_code(name)):
             if os.path.lexists(work / package) and not os.path.lexists(self.files / package):
                 needed[package] = None  # Python would import it in place of the test
-        needed |= dict.fromkeys(self._new_plugins(work))
         return needed, originals.new_hooks(survey) if self.analysis.has_runner else []
 
     def drop_bytecode(self, work: Path) -> None:
@@ -169,23 +165,6 @@ class Start:
                 text = _text_of(self.files / name)
                 if named_work.is_the_work(name, text, instruction, starting, self._script, code):
                     yield name
-
-    def _new_plugins(self, work: Path) -> Iterator[str]:
-        """Yield the package metadata, or the links to it, by which the work would give pytest a plugin."""
-        if any(
-            _PLUGINS in _text_of(self.files / name) for name in ("pyproject.toml", "setup.cfg", "setup.py")
-        ):
-            return  # the project is a plugin, so installing it writes such a folder
-        for folder in (*_ON_PYTHONS_PATH, *map(str, self.packages)):
-            for path in (work / folder).glob("*/entry_points.txt"):
-                name = path.relative_to(work)
-                may_declare = path.is_file() and (
-                    path.stat().st_size > _LARGEST_READ or _PLUGINS in _text_of(path)
-                )
-                if may_declare and not _is_same(path, self.files / name):
-                    yield str(
-                        next((step for step in reversed(name.parents) if (work / step).is_symlink()), name)
-                    )
 
     def _is_copy_of_hidden(self, name: str, work: Path) -> bool:
         namesakes = [each for each in self._hidden if os.path.basename(each) == os.path.basename(name)]
