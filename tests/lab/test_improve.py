@@ -1,3 +1,5 @@
+import asyncio
+import dataclasses
 import json
 import os
 import pty
@@ -10,8 +12,12 @@ import pytest
 from testbed.checkouts import git
 from testbed.inbox import Inbox
 from testbed.scratch import eventually
-from testbed.scripted import Raw, run
+from testbed.scripted import Raw, Reply, error, run, sse
 from testbed.studies import RULE, SABOTAGE, configure, speller, spelling
+from whorl.lab.config import Config, Model
+from whorl.lab.improve.spending import LimitReached, Spending
+from whorl.lab.results.row import Judging, Row
+from whorl.lab.rollouts.rollout import Job
 
 pytestmark = pytest.mark.warm
 slow = pytest.mark.slow
@@ -58,6 +64,37 @@ def test_it_states_its_plan_and_runs_nothing_unless_that_is_agreed(whorl, model,
     os.close(terminal)
     assert "Start? [y/N]" in declined and "Nothing was run" in declined
     assert not model.requests
+
+
+def test_instructions_are_not_read_through_a_link_to_what_agents_cannot_read(whorl):
+    spelling(whorl, 7)
+    (whorl.home / "private.md").write_text("Not for agents.")
+    (whorl.project / "AGENTS.md").symlink_to(whorl.home / "private.md")
+    (whorl.project / "notes.md").write_text(RULE)
+    (whorl.project / "CLAUDE.md").symlink_to("notes.md")
+    others = ("--compare", "mine/m:high", "--compare", "m:high")
+    said = whorl("improve", "--eval", configure(whorl, ALL_HELD_OUT), *others).stderr
+    assert "AGENTS.md is left out" in said and "- measure CLAUDE.md\n  - compare mine/m:high\nOn" in said
+    assert "There is no limit on cost" in said
+
+
+def test_the_limit_counts_judges_and_outlasts_a_rollout_that_never_began(tmp_path):
+    never_began = Row(task="t", repeat=0, score=0, outcome="harness failure")
+    judged = {"task": "t", "repeat": 0, "score": 1, "outcome": "completed", "cost": 0.25}
+    first = Row(**judged, tokens={"total": 10}, judging=Judging("j", 1, 5, 0.25))
+    rows = iter([never_began, first, Row(**judged, judging=Judging("j", 2, 15, 0.75))])
+
+    async def run_rollout(job, folder):
+        return next(rows)
+
+    spending = Spending(limit=1.0, guess=0.1)
+    job = Job(None, 0, Config(Model("m"), {}), b"", ())
+    for each in (job, job, dataclasses.replace(job, kept=(first, b""))):
+        spending.share_among(1)
+        asyncio.run(spending.limiting(run_rollout)(each, tmp_path))
+    assert (spending.tokens, spending.cost) == (25, 1.0)
+    with pytest.raises(LimitReached):
+        spending.share_among(1)
 
 
 def commit_features(project, number):
@@ -152,6 +189,9 @@ def test_a_lesson_from_a_failure_is_added_once_it_helps_on_held_out_tasks_across
     assert (lesson["content"], lesson["scope"], lesson["status"]) == (RULE, "project", "active")
     assert f"+  {RULE}" in report["diff"] and report["proposals_tested"] == 1
 
+    assert whorl("harness", "rollback", report["refinement"]).returncode == 0
+    assert improve(whorl, *command)[0]["refinement"] is None and not lessons(whorl)
+
 
 @slow
 def test_a_lesson_that_mends_only_its_own_task_is_given_to_no_agent(whorl, model):
@@ -172,18 +212,60 @@ def test_a_lesson_that_mends_only_its_own_task_is_given_to_no_agent(whorl, model
     assert [(each["content"], each["status"]) for each in lessons(whorl).values()] == [
         ("It is WORD0.", "archived")
     ]
+    whorl.settings(deny=["WORD0"])
+    assert not improve(whorl, *command)[1]["new lessons"]["lessons"]
+
+
+@slow
+def test_a_task_that_never_gets_a_score_does_not_block_every_run(whorl, model):
+    spelling(whorl, 9)
+    command = ("--eval", configure(whorl, f'{QUICK}[split]\ntrain = ["t0", "t1"]\nvalidation = 0.0\n'))
+    model.otherwise = lambda asked: error(400, "refused") if "word0" in asked.last else "<new></new>"
+    assert "t0 could not be scored" in whorl("improve", "--yes", *command, timeout=900).stderr
+    assert "the 1 task that it failed" in improve(whorl, *command)[1]["new lessons"]["note"]
+
+
+@slow
+def test_a_later_run_reuses_only_what_still_holds(whorl, model, teach):
+    spelling(whorl, 7)
+    teach("Case", RULE, id="rule")
+    teach("Order", SABOTAGE, scope="project", id="order")
+    model.otherwise = speller
+    command = ("--eval", configure(whorl, ALL_HELD_OUT))
+    report, found = improve(whorl, *command)
+    assert found["memory/order"]["verdict"] == "hurts"
+    assert whorl("harness", "rollback", report["refinement"]).returncode == 0
+
+    same = (whorl.project / "eval.toml").read_text()
+    (whorl.project / "other.toml").write_text(same.replace("[run]", 'only = ["t0"]\n[run]'))
+    assert "No verdict is possible" in whorl("improve", "--eval", "other.toml").stderr
+    report, found = improve(whorl, *command)
+    assert report["rollouts"] == 0 and "put back" in found["memory/order"]["note"]
+    assert lessons(whorl)["order"]["status"] == "active"
+
+    whorl.models(PRICED)
+    assert "It stops at $14.0" in whorl("improve", *command).stderr
+
+    teach("History", "The project began long ago.", scope="project", id="history")
+    newer = sse({"model": "m-2", "choices": []})
+    model.otherwise = lambda asked: Raw([newer, *Reply("done").stream(asked).chunks])
+    assert "now serves m-2" in whorl("improve", "--yes", *command, timeout=900).stderr
+    assert not lessons(whorl)["history"].get("verdict")
 
 
 @slow
 def test_instructions_and_models_are_measured_and_left_as_they_are(whorl, model):
     spelling(whorl, 7)
-    (whorl.project / "AGENTS.md").write_bytes(RULE.encode("utf-16"))
+    secret = "kq83hf0s7dh2ms91xz4b"
+    (whorl.project / ".env").write_text(f"DATABASE_PASSWORD={secret}\n")
+    (whorl.project / "AGENTS.md").write_bytes(f"{RULE} Sign in with {secret}".encode("utf-16"))
     (whorl.project / "tasks/t0/workspace/AGENTS.md").write_text(SABOTAGE)
     whorl.models({"id": "m"}, {"id": "weak"})
     model.otherwise = lambda asked: speller(asked) if asked.body["model"] == "m" else "I give up."
     report, found = improve(whorl, "--eval", configure(whorl, ALL_HELD_OUT), "--compare", "mine/weak")
     assert (found["AGENTS.md"]["verdict"], found["mine/weak"]["verdict"]) == ("helps", "hurts")
     assert report["rollouts"] == rollouts(model) == 21 and report["refinement"] is None
+    assert not any(secret in asked.texts()[0] for asked in model.requests)
 
 
 @slow
@@ -206,8 +288,8 @@ def test_neither_an_outage_nor_the_limit_on_cost_retires_a_lesson(whorl, model, 
     whorl.models(PRICED)
     command = ("--eval", configure(whorl, f"{ALL_HELD_OUT}[agent.settings]\nmaxOutage = 0\n"))
     model.otherwise = lambda asked: Raw([b"down"], 503) if SABOTAGE in asked.texts()[0] else speller(asked)
-    whorl("improve", "--yes", *command, timeout=900)
-    assert lessons(whorl)["order"]["status"] == "active"
+    said = whorl("improve", "--yes", *command, timeout=900).stdout
+    assert lessons(whorl)["order"]["status"] == "active" and "No task has a score on both sides" in said
 
     model.otherwise = speller
     report, found = improve(whorl, *command, "--max-cost", "0.1")
@@ -220,6 +302,18 @@ def test_neither_an_outage_nor_the_limit_on_cost_retires_a_lesson(whorl, model, 
 
     model.otherwise = speller
     assert improve(whorl, *command)[1]["memory/order"]["verdict"] == "hurts"
+
+
+@slow
+@pytest.mark.cold
+def test_a_schedule_is_not_steered_by_files_that_agents_can_write(whorl, model, teach):
+    spelling(whorl, 7)
+    teach("Case", RULE, scope="project", id="rule")
+    command = ("improve", "--yes", "--eval", configure(whorl, ALL_HELD_OUT), "--schedule", "@weekly")
+    assert "outside the project" in whorl(*command, "--out", "results").stderr
+    program = whorl.json(*command)["program"]
+    (whorl.project / "tasks/t0/task.toml").write_text('[paths]\nread = ["~"]\n')
+    assert "has changed since it was scheduled" in whorl(*program).stderr and not model.requests
 
 
 @slow

@@ -14,8 +14,10 @@ from whorl.core import settings
 from whorl.core.errors import UsageError
 from whorl.core.home import Home, project_root
 from whorl.lab import config
+from whorl.lab.capture.collection import DEFAULT_FOLDER
 from whorl.lab.config import Study
 from whorl.lab.improve import gathering, improving, planning
+from whorl.lab.improve.arms import name_of
 from whorl.lab.improve.planning import Plan
 from whorl.lab.results.folder import locked
 from whorl.lab.rollouts.progress import say
@@ -31,13 +33,17 @@ def run(words: list[str], home: Home) -> int:
     options = _parse(words)
     if options.when is not None:
         require_time(options.when)
-    if options.pinned and options.pinned != _digest_of_file(options):
+    file_digest = digest_of(TomlFile(Path(options.eval)).text) if options.eval else ""
+    if options.pinned not in (None, file_digest):
         raise changed_since_scheduled(options.eval)
     project = project_root(Path.cwd())
-    out = Path(os.path.realpath(options.out or home.lab / f"improve-{digest_of(str(project))}"))
+    out = _out_folder(home, project, options)
     home.create()
     with locked(out, "`whorl improve`"):
         plan = in_lab(home, lambda lab: _plan(lab, project, out, options))
+        tasks_digest = _digest_of_writable_tasks(plan)
+        if options.pinned_tasks not in (None, tasks_digest):
+            raise changed_since_scheduled(f"A task of {options.eval}")
         say(plan.text())
         if not (options.yes or _is_agreed()):
             say("Nothing was run.")
@@ -46,7 +52,7 @@ def run(words: list[str], home: Home) -> int:
             report = in_lab(home, lambda lab: improving.run(lab, plan))
             show(report, report.text(), options.json)
             return 0
-    pin = ("--pinned", _digest_of_file(options)) if options.eval else ()
+    pin = ("--pinned", file_digest, "--pinned-tasks", tasks_digest) if options.eval else ()
     schedule(home, options.when, _same_command(plan, out, options), plan.present.model.id, options.json, pin)
     return 0
 
@@ -70,6 +76,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     later("--schedule", dest="when", metavar="WHEN", help="have the daemon run it at times, such as @weekly")
     flag("--out", metavar="DIR", help="for the results; by default in Whorl's home")
     flag("--pinned", help=argparse.SUPPRESS)  # the digest of the file that a schedule was made with
+    flag("--pinned-tasks", help=argparse.SUPPRESS)  # and that of its tasks
     flag("--json", action="store_true")
     options = parser.parse(words)
     if options.max_cost is not None and not 0 < options.max_cost < math.inf:
@@ -77,6 +84,16 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if options.test is not None and not options.test.strip():
         parser.error("--test needs a command")
     return options
+
+
+def _out_folder(home: Home, project: Path, options: argparse.Namespace) -> Path:
+    """Return the folder for the results. Each configuration has its own, as it has its own tasks."""
+    sources = (str(project), os.path.realpath(options.eval)) if options.eval else (str(project),)
+    out = Path(os.path.realpath(options.out or home.lab / f"improve-{digest_of(*sources)}"))
+    if options.when is not None and _can_agents_write(out, project) and not out.is_relative_to(home.path):
+        problem = f"An agent could put results of its own in {out}, and a later run would believe them."
+        raise UsageError(f"{problem} Give an --out outside the project.")
+    return out
 
 
 async def _plan(lab: Lab, project: Path, out: Path, options: argparse.Namespace) -> Plan:
@@ -108,10 +125,7 @@ def _is_agreed() -> bool:
 
 def _same_command(plan: Plan, out: Path, options: argparse.Namespace) -> list[str]:
     """Return the arguments that carry out the plan unasked, on its models and within its cost."""
-    model, *others = (
-        f"{model.id}:{model.thinking}" if model.thinking else model.id
-        for model in (plan.present.model, *plan.other_models)
-    )
+    model, *others = map(name_of, (plan.present.model, *plan.other_models))
     words = ["improve", "--yes", f"--model={model}", *(f"--compare={other}" for other in others)]
     words += [f"--max-cost={plan.limit}"] if plan.limit else []
     words += [f"--test={options.test}"] if options.test else []
@@ -119,5 +133,12 @@ def _same_command(plan: Plan, out: Path, options: argparse.Namespace) -> list[st
     return words + ([f"--out={out}"] if options.out else [])
 
 
-def _digest_of_file(options: argparse.Namespace) -> str:
-    return digest_of(TomlFile(Path(options.eval)).text)
+def _digest_of_writable_tasks(plan: Plan) -> str:
+    """Return a digest of the tasks that an agent could rewrite, to steer a run that has no sandbox."""
+    tasks = (task for task in plan.study.tasks if task.hidden)
+    writable = (task for task in tasks if _can_agents_write(Path(task.hidden[0]), plan.project))
+    return digest_of(*((task.id, task.digest, task.readable, task.is_offline) for task in writable))
+
+
+def _can_agents_write(path: Path, project: Path) -> bool:
+    return path.is_relative_to(project) and not path.is_relative_to(project / DEFAULT_FOLDER)

@@ -12,6 +12,8 @@ from whorl.lab.improve.report import Finding, Report
 from whorl.lab.rollouts.ab_test import AbResult
 
 _TRIGGER = "whorl improve"
+_HURTS = "it was measured, and hurts"
+_UNPROVEN = "it has not been shown to help"
 
 
 def apply(report: Report, harness: Harness, evidence: Evidence) -> None:
@@ -37,6 +39,28 @@ def apply(report: Report, harness: Harness, evidence: Evidence) -> None:
         for lesson in finding.lessons
         if lesson.key in changed
     )
+
+
+def why_it_stays(lesson: HarnessEntry, harness: Harness) -> str:
+    """Return why a lesson may not be retired even if it hurts, or nothing."""
+    if lesson.pinned:
+        return "you pinned it"
+    versions = (edit.after for edit in harness.ledger("project").edits() if edit.after)
+    was_retired = any(old.reason == _HURTS and old.fingerprint == lesson.fingerprint for old in versions)
+    return "it was put back after an earlier run retired it" if was_retired else ""
+
+
+def settled_keys(harness: Harness) -> set[str]:
+    """Return the keys that no new lesson may take: all that the project has had, but untouched proposals.
+
+    So a lesson that was edited, dropped or rolled back stays that way, though it is proposed again.
+    """
+    seen, settled = set(), set()
+    for edit in harness.ledger("project").edits():
+        if edit.key in seen or not (edit.after and edit.after.reason == _UNPROVEN):
+            settled.add(edit.key)
+        seen.add(edit.key)
+    return settled
 
 
 def _result(finding: Finding) -> AbResult | None:
@@ -67,11 +91,11 @@ def _retirement(finding: Finding, harness: Harness) -> Iterator[EditRequest]:
     live = _live(finding.lessons[0], harness)
     if not live or finding.verdict != "hurts":
         return
-    if live.pinned:
-        finding.note = f"It stays, as you pinned it. To remove it: whorl harness delete project/{live.key}"
+    if why := why_it_stays(live, harness):
+        finding.note = f"It stays, as {why}. To remove it: whorl harness delete project/{live.key}"
         return
     finding.note = "It is retired."
-    fields = {"status": "archived", "reason": "it was measured, and hurts"}
+    fields = {"status": "archived", "reason": _HURTS}
     yield EditRequest("archive", live.kind, harness.ledger("project").name, live.id, fields, live.version)
 
 
@@ -85,12 +109,13 @@ def _additions(
     is_gain = finding.verdict in GAINS
     finding.note = "They are added." if is_gain else "To use one even so: whorl harness release ID"
     ledger = harness.ledger("project")
+    settled = settled_keys(harness)
     for lesson in finding.lessons:
         old = ledger.entry(lesson.key)
-        if old and not (is_gain and old.status == "archived"):
+        if lesson.key in settled or (old and not is_gain):
             continue
         fields = fields_of(lesson) | {"verdict": to_builtins(result.verdict_on(lesson, name))}
-        fields |= {} if is_gain else {"status": "archived", "reason": "it has not been shown to help"}
+        fields |= {} if is_gain else {"status": "archived", "reason": _UNPROVEN}
         base = old.version if old else 0
         action: Action = "update" if old else "create"
         yield EditRequest(action, lesson.kind, ledger.name, lesson.id, fields, base, evidence=evidence)

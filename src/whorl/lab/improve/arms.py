@@ -35,6 +35,11 @@ class Arm(Struct, frozen=True):
         return replace(self, lessons=lessons)
 
 
+def name_of(model: Model) -> str:
+    """Return a model as it is written on the command line, with any thinking level."""
+    return f"{model.id}:{model.thinking}" if model.thinking else model.id
+
+
 @dataclasses.dataclass(frozen=True)
 class Arms:
     """Keeps each arm's rollouts in a subfolder of `folder`, and runs those that are missing."""
@@ -68,6 +73,7 @@ class Arms:
                 opened = stack.enter_context(self.lab.open_evaluation(study, folder, harness, hidden))
                 limited = self.spending.limiting(opened.run_rollout)
                 evaluations[name] = dataclasses.replace(opened, run_rollout=limited)
+            evaluations = _on_one_version(evaluations)
             yield evaluations
             for evaluation in evaluations.values():
                 if evaluation.rows:
@@ -77,6 +83,7 @@ class Arms:
         """Run together the rollouts that these tasks lack in each evaluation.
 
         Raises `LimitReached`, or `WhorlError` if an outage left all that it ran without a score.
+        Rollouts that had none before either raise nothing, so that a broken task cannot block every run.
         """
         planned = next(iter(evaluations.values())).planned(tasks)
         jobs = [(name, task, repeat) for task, repeat in planned for name in evaluations]
@@ -88,6 +95,7 @@ class Arms:
             self.on_row(row, self.spending.rollouts, max(self.most_rollouts, self.spending.rollouts), name)
             return row
 
+        is_any_new = any((task.id, repeat) not in evaluations[name].rows for name, task, repeat in jobs)
         ran = []
         for _ in range(PASSES):
             missing = [
@@ -97,7 +105,7 @@ class Arms:
             ran += await in_turns(missing, run_one, self.study.config.run.parallel)
         if ran and self.spending.has_cut_a_rollout:
             raise LimitReached
-        if not any(row.is_scored or row.outcome == "grader failure" for row in ran):
+        if is_any_new and not any(row.is_scored or row.outcome == "grader failure" for row in ran):
             side_by_side.require_scores(ran)
 
     def rows(self, evaluations: Mapping[str, Evaluation], tasks: Sequence[Task]) -> dict[str, list[Row]]:
@@ -109,6 +117,21 @@ class Arms:
         if not score_limits([row.score for own in rows.values() for row in own]):
             raise UsageError("`whorl improve` needs scores from 0 to 1, and these tasks give others.")
         return rows
+
+
+def _on_one_version(evaluations: dict[str, Evaluation]) -> dict[str, Evaluation]:
+    """Hold the arms of one model to the version that served their stored rollouts. Raises `UsageError`.
+
+    Otherwise a change that the provider has made since would be put down to a lesson.
+    """
+    if len({own.study.config.model.id for own in evaluations.values()}) > 1:
+        return evaluations
+    versions = sorted({own.earlier_version for own in evaluations.values()} - {""})
+    if len(versions) > 1:
+        problem = f"The stored rollouts were served by {' and '.join(versions)}, so they cannot be compared."
+        raise UsageError(f"{problem} Give another --out.")
+    version = versions[0] if versions else ""
+    return {name: dataclasses.replace(own, earlier_version=version) for name, own in evaluations.items()}
 
 
 def _without_verdicts(lessons: FlatHarness) -> FlatHarness:

@@ -11,7 +11,7 @@ from whorl.features.learning.harness.records import Evidence, HarnessEntry
 from whorl.features.learning.harness.store import Harness
 from whorl.lab.check import source_tasks, subject
 from whorl.lab.improve import applying
-from whorl.lab.improve.arms import Arm, Arms
+from whorl.lab.improve.arms import Arm, Arms, name_of
 from whorl.lab.improve.measuring import measure
 from whorl.lab.improve.planning import MOST_LESSONS, Plan
 from whorl.lab.improve.proposing import Proposer
@@ -75,7 +75,7 @@ class _Questions:
             without = self._without(lesson)
             finding = Finding(subject=lesson.key, kind="lesson", lessons=[lesson])
             await self._measure(finding, without, self.present, self._unrelated_to(lesson))
-            if finding.verdict == "hurts" and not lesson.pinned:
+            if finding.verdict == "hurts" and not applying.why_it_stays(lesson, self.harness):
                 self.present = without
                 unclear = [found for found in findings.values() if found.verdict == "inconclusive"]
                 waiting += [found.lessons[0] for found in unclear if found.lessons[0] not in waiting]
@@ -104,7 +104,7 @@ class _Questions:
         out = plan.folder.parent
         opened = reflection.open_agent(self.arms.lab, plan.study, {}, present.model, out / "reflection", out)
         async with opened as agent:
-            proposer = Proposer(self.arms, present, agent)
+            proposer = Proposer(self.arms, present, agent, applying.settled_keys(self.harness))
             finding.note = "The limit on cost stopped the learning."
             with contextlib.suppress(LimitReached):
                 await proposer.learn_from(plan.to_learn_from)
@@ -121,7 +121,7 @@ class _Questions:
     async def about_models(self) -> list[Finding]:
         findings = []
         for model in self.plan.other_models:
-            findings.append(Finding(subject=model.id, kind="model"))
+            findings.append(Finding(subject=name_of(model), kind="model"))
             other = replace(self.present, model=model)
             await self._measure(findings[-1], self.present, other, self.plan.clusters)
         return findings
@@ -150,4 +150,4 @@ def _why_none(proposer: Proposer) -> str:
         return ""
     if not proposer.failures:
         return "The agent failed none of the tasks to learn from."
-    return f"No lesson mended any of the {count(proposer.failures, 'task')} that it failed."
+    return f"No new lesson mended any of the {count(proposer.failures, 'task')} that it failed."

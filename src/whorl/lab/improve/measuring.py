@@ -28,6 +28,8 @@ class Measurement(Struct, frozen=True):
     """None if no task has a score on both sides."""
     is_needless: bool = False
     """Whether the first arm is as good as the second, and cheaper."""
+    problem: str = ""
+    """If there is no result, why a rollout has no score."""
 
     @property
     def verdict(self) -> Result:
@@ -55,7 +57,7 @@ async def measure(arms: Arms, sides: dict[str, Arm], clusters: list[list[Task]])
                     rows = {name: rows[name] + own[name] for name in sides}
     old, new = rows.values()
     if not stats.means(old).keys() & stats.means(new).keys():
-        return Measurement(ending)
+        return Measurement(ending, problem=next((row.problem for row in old + new if not row.is_scored), ""))
     related = Clusters.of([task for cluster in clusters for task in cluster])
     comparison = paired(old, new, related, run.margin)
     test = sequential.judge(differences)

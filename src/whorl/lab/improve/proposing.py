@@ -48,6 +48,8 @@ class Proposer:
     arms: Arms
     start: Arm
     agent: Agent
+    settled: set[str]
+    """The keys of lessons that the project has or has had, which are not tried again."""
     lessons: FlatHarness = dataclasses.field(default_factory=dict)
     """Those that have been kept."""
     reflections: int = 0
@@ -80,14 +82,19 @@ class Proposer:
 
     async def _lesson(self, task: Task, failure: _Rollout) -> HarnessEntry | None:
         self.reflections += 1
-        path = failure.folder / f"reflection-{digest_of(_INSTRUCTIONS)}.json"
+        settings = self.agent.settings  # a stored reflection was screened by the rules of its day
+        path = failure.folder / f"reflection-{digest_of(_INSTRUCTIONS, settings.rules, settings.deny)}.json"
         try:
             made = msgspec.json.decode(path.read_bytes(), type=_Reflection)
         except (OSError, ValueError):
             made = await self._reflect(task, failure)
             files.replace(path, msgspec.json.encode(made), 0o644)
         say(f"From {task.id}: {clip(' '.join((made.refusal or made.text).split()), 200)}")
-        return None if made.refusal else _entry(made.text)
+        lesson = _entry(made.text)
+        if lesson.key in self.settled:
+            say("Passed over, as the project has had this lesson.")
+            return None
+        return None if made.refusal else lesson
 
     async def _reflect(self, task: Task, failure: _Rollout) -> _Reflection:
         """Ask for a lesson, and vet it like any edit by a model. Raises `WhorlError` if no call works."""

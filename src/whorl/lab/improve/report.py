@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from whorl.core.text import count
+from whorl.core.text import clip, count
 from whorl.features.learning.harness.records import HarnessEntry, Result
 from whorl.lab.improve.measuring import Measurement
 from whorl.lab.results.summary import cost_text
@@ -45,6 +45,8 @@ class Finding(Struct, kw_only=True):
             return ""
         result = self.measurement.result
         stopped = "The limit on cost stopped it." if self.measurement.ending == "limit on cost" else ""
+        if self.measurement.problem:
+            return f"No task has a score on both sides. {clip(self.measurement.problem, 200)}"
         if not result:
             return stopped or "Too few tasks can test it."
         compared = result.comparison

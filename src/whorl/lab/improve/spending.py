@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from whorl.lab.results.row import Row
+from whorl.lab.results.row import Judging, Row
 from whorl.lab.rollouts.evaluation import RunRollout
 from whorl.lab.rollouts.rollout import Job
 
@@ -26,18 +26,22 @@ class Spending:
     """What a rollout is taken to cost, until one has run."""
     rollouts: int = 0
     tokens: int = 0
-    cost: float | None = 0.0
-    """None if a model has no price."""
+    known_cost: float = 0.0
+    has_unpriced_tokens: bool = False
     has_cut_a_rollout: bool = False
     _share: float | None = None
 
     @property
+    def cost(self) -> float | None:
+        return None if self.has_unpriced_tokens else self.known_cost
+
+    @property
     def _left(self) -> float:
-        return (self.limit or 0.0) - (self.cost or 0.0)
+        return (self.limit or 0.0) - self.known_cost
 
     @property
     def _usual(self) -> float:
-        return (self.cost or 0.0) / self.rollouts if self.rollouts else self.guess
+        return self.known_cost / self.rollouts if self.rollouts else self.guess
 
     def affordable(self, wanted: int) -> int:
         """Return how many of the `wanted` rollouts may run together. It can be 0."""
@@ -54,20 +58,31 @@ class Spending:
 
     def pay(self, tokens: int, cost: float | None) -> None:
         self.tokens += tokens
-        self.cost = None if cost is None or self.cost is None else self.cost + cost
+        self.known_cost += cost or 0.0
+        self.has_unpriced_tokens |= cost is None and tokens > 0
+
+    def _pay_judge(self, now: Judging | None, before: Judging | None = None) -> None:
+        """Pay for a rollout's gradings since `before`."""
+        if now:
+            before = before or Judging(now.model)
+            self.pay(now.tokens - before.tokens, now.cost and now.cost - (before.cost or 0.0))
 
     def limiting(self, run_rollout: RunRollout) -> RunRollout:
         """Return a runner that stops each rollout at its share. One that is stopped so is not scored."""
 
         async def run(job: Job, folder: Path) -> Row:
             if job.kept:  # it is only graded again
-                return await run_rollout(job, folder)
+                row = await run_rollout(job, folder)
+                self._pay_judge(row.judging, job.kept[0].judging)
+                return row
             share, limits = self._share, job.config.limits
             if share and share < (limits.cost or float("inf")):
                 job = dataclasses.replace(job, config=replace(job.config, limits=replace(limits, cost=share)))
             row = await run_rollout(job, folder)
             self.rollouts += 1
-            self.pay(row.total_tokens + row.retried_tokens, row.cost and row.cost + row.retried_cost)
+            self.pay(row.total_tokens, row.cost)
+            self.pay(row.retried_tokens, row.retried_cost)
+            self._pay_judge(row.judging)
             if share and job.config.limits.cost == share <= (row.cost or 0.0) and row.outcome != "completed":
                 self.has_cut_a_rollout = True
                 return replace(row, is_excused=True, problem="The command's limit on cost cut it short.")
