@@ -311,7 +311,10 @@ def test_a_schedule_is_not_steered_by_files_that_agents_can_write(whorl, model, 
     teach("Case", RULE, scope="project", id="rule")
     command = ("improve", "--yes", "--eval", configure(whorl, ALL_HELD_OUT), "--schedule", "@weekly")
     assert "outside the project" in whorl(*command, "--out", "results").stderr
-    program = whorl.json(*command)["program"]
+    log = whorl.home / "sessions" / f"{whorl.json(*command)['session']}.jsonl"
+    program = json.loads(re.search(r'"program":(\[.*?\])', log.read_text())[1])
+    unasked = [word for word in program if word != "--yes"]
+    assert "add --yes" in whorl(*unasked).stderr
     (whorl.project / "tasks/t0/task.toml").write_text('[paths]\nread = ["~"]\n')
     assert "has changed since it was scheduled" in whorl(*program).stderr and not model.requests
 
