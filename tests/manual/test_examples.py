@@ -414,8 +414,11 @@ def _improving_a_project(page, whorl, model):
     (whorl.project / "AGENTS.md").write_text(RULE)
     model.otherwise = speller
     page.fill = {"whorl improve": "whorl improve --yes"}
-    said = page.sh("whorl improve")
-    assert "Helps\n  AGENTS.md" in said and "openai/gpt-5-mini: with it" in said
+    assert "Helps\n  AGENTS.md" in page.sh()
+    assert "openai/gpt-5-mini: with it" in page.sh()
+    page.sh()
+    eventually(lambda: any("Helps" in notice["text"] for notice in whorl.entries("notice")), 300)
+    page.sh()
     assert "@weekly" in whorl("schedule", "list").stdout
 
 
