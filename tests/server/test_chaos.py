@@ -3,7 +3,7 @@ import pytest
 from testbed.chaos import survive
 from testbed.chaos_of_attempts import survive_a_round
 
-SEEDS = [seed if seed < 3 else pytest.param(seed, marks=pytest.mark.slow) for seed in range(200)]
+SEEDS = [seed if seed < 1 else pytest.param(seed, marks=pytest.mark.slow) for seed in range(200)]
 
 
 @pytest.mark.timeout(400)
