@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from testbed.scratch import KEY, eventually
-from testbed.scripted import error
+from testbed.scripted import error, run
 from testbed.studies import configure, evaluate, rows, task
 from testbed.troupe import Troupe
 
@@ -72,6 +72,23 @@ def test_every_outcome_is_named_and_the_agents_own_stay_in_the_mean(whorl, model
         == round((summary["cost"] + summary["counts"]["retried_cost"]) * 1e6)
     )
     assert not list((whorl.root / "tmp").iterdir()) and not (whorl.home / "sessions").exists()
+
+
+@pytest.mark.slow
+def test_a_task_cannot_ask_to_read_credentials(whorl, model):
+    private = Path(whorl.env["HOME"], ".ssh")
+    private.mkdir()
+    (private / "notes").write_text("private words")
+    (whorl.project / "data").mkdir()
+    (whorl.project / "data/notes").write_text("open words")
+    folder = task(whorl.project / "tasks/t", "Read.", f"cat {private}/notes {whorl.home}/models.json")
+    (whorl.project / "node_modules").symlink_to(private)
+    paths = ["../../node_modules", "../../data", str(whorl.home / "models.json")]
+    (folder / "task.toml").write_text(f"[paths]\nread = {json.dumps(paths)}\n")
+    configure(whorl)
+    model.script(run(f"!cat {private}/notes {whorl.home}/models.json {whorl.project}/data/notes"), "done")
+    seen = json.dumps(evaluate(whorl)["t"]["details"]) + model.requests[-1].results[-1]
+    assert "open words" in seen and "private words" not in seen and "baseUrl" not in seen
 
 
 def test_a_cheat_finds_no_grader_no_key_no_other_rollout_and_nothing_of_the_users(whorl, model):

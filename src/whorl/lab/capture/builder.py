@@ -24,7 +24,7 @@ from whorl.lab.capture.draft import Draft, listing
 from whorl.lab.capture.runs import GatedRun, Unfit
 from whorl.lab.config import Run
 from whorl.lab.isolation.cleanup import remove_folder
-from whorl.lab.isolation.sandbox import RolloutSandbox, with_history
+from whorl.lab.isolation.sandbox import RolloutSandbox, with_history, without_secrets
 from whorl.lab.rollouts.hiding import scratch_root_for
 from whorl.lab.tasks import folders
 from whorl.lab.tasks.task import GraderFailure, Task, Work
@@ -104,7 +104,8 @@ class TaskBuilder:
             scratch = Path(tempfile.mkdtemp(dir=scratch_root))
             workspace = scratch / "workspace"
             workspace.mkdir()
-            sandbox = RolloutSandbox(scratch, workspace, workspace, env, hidden, task.readable)
+            readable = without_secrets(task.readable, self._home, env)
+            sandbox = RolloutSandbox(scratch, workspace, workspace, env, hidden, readable)
             work = Work(None, sandbox, bool(self._settings.network), Run().grader_seconds)
             async with task.attempt(workspace) as attempt:
                 if finished is not None:

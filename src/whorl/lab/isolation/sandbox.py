@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from whorl.core import processes
+from whorl.core.home import Home
 from whorl.core.interpreter import library_path
 from whorl.core.repository import git_folder
 from whorl.core.secrets import stores
@@ -143,6 +144,14 @@ def with_history(paths: Iterable[str]) -> list[str]:
     found = [os.path.realpath(path) for path in paths]
     checkouts = {above for path in found for above in (path, *parents(path))}
     return sorted({*found, *filter(None, map(git_folder, checkouts))})
+
+
+def without_secrets(paths: Iterable[str], home: Home, env: Mapping[str, str]) -> list[str]:
+    """Return the real paths that a task may ask to read. An agent may have aimed a link at a secret."""
+    own = map(str, (home.auth, home.models, home.mcp_servers, home.mcp, home.settings, home.sessions))
+    others = set(_existing(stores.paths(env))) - set(_existing([home.location]))
+    rules: PathRules = dict.fromkeys((*others, *_existing(own)), HIDE)
+    return [path for path in _existing(paths) if rule_at(rules, path) != HIDE]
 
 
 def _existing(paths: Iterable[str]) -> list[str]:

@@ -19,7 +19,7 @@ from whorl.core.text import clip_middle, encodable
 from whorl.features.exchange.keys import known_keys
 from whorl.lab.config import Config
 from whorl.lab.isolation.cleanup import end_processes, remove_folder
-from whorl.lab.isolation.sandbox import RolloutSandbox
+from whorl.lab.isolation.sandbox import RolloutSandbox, without_secrets
 from whorl.lab.players import external_command, in_container, whorl_agent
 from whorl.lab.players.context import RolloutContext, RolloutResult
 from whorl.lab.results import kept_work
@@ -101,7 +101,8 @@ async def sandbox_in(
     await models.locate_keys(config.model.id)
     await models.locate_keys(config.tasks.get("judge", ""))
     hidden = (*hidden, host.home.location)
-    readable = (*config.agent.read, *readable, *config.agent.settings.get("skills", ()))
+    needed = without_secrets(readable, host.home, env)
+    readable = (*config.agent.read, *needed, *config.agent.settings.get("skills", ()))
     return grading.new_sandbox(scratch, models, env, hidden, readable, config.run.isolate)
 
 

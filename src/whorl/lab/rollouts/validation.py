@@ -13,7 +13,7 @@ from whorl.core.tasks import in_turns
 from whorl.core.text import clip_middle, count, encodable
 from whorl.lab.config import Run
 from whorl.lab.isolation.cleanup import end_processes
-from whorl.lab.isolation.sandbox import RolloutSandbox, with_history
+from whorl.lab.isolation.sandbox import RolloutSandbox, with_history, without_secrets
 from whorl.lab.rollouts import grading
 from whorl.lab.rollouts.hiding import scratch_root_for
 from whorl.lab.rollouts.runner import Lab, require_isolation
@@ -91,7 +91,7 @@ async def validate(
 
         async def trial(task: Task, is_reference: bool) -> Trial | None:
             async with grading.scratch_in(scratch_root) as scratch:
-                needed = (*readable, *task.readable)
+                needed = (*readable, *without_secrets(task.readable, lab.host.home, lab.env))
                 sandbox = grading.new_sandbox(scratch, models, lab.env, hidden, needed, run.isolate)
                 judge = grading.judge_of(task, models, {})
                 return await _trial(task, sandbox, run.grader_seconds, is_reference, judge)
