@@ -198,7 +198,8 @@ def test_rollouts_that_were_refused_or_all_broken_give_no_verdict_and_run_again(
     model.otherwise = lambda asked: error(401, "That key is wrong.") if RULE in asked.texts()[0] else "done"
     refused = whorl(*words)
     assert refused.returncode == 1 and "t0 could not be scored" in refused.stderr
-    assert "That key is wrong." in refused.stderr and len(model.requests) == 4
+    assert "That key is wrong." in refused.stderr
+    assert len(model.requests) == 3, "the side whose grader broke is only graded again"
     model.otherwise = "done"
     assert "because of a grader failure" in whorl(*words).stderr and ledgers(whorl) == before
     whorl.env["SCORE"] = "1"

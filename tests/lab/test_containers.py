@@ -143,9 +143,8 @@ def test_grading_keeps_to_harbors_rules(whorl, model, engine):
 
 @pytest.mark.slow
 def test_a_process_that_was_left_running_cannot_give_the_reward(whorl, model, engine):
-    forges = (
-        "setsid -f sh -c 'while :; do echo {} > /logs/verifier/{}; sleep 0.05; done' >/dev/null 2>&1".format
-    )
+    whole = "echo {} > /logs/verifier/draft; mv /logs/verifier/draft /logs/verifier/{}"
+    forges = f"setsid -f sh -c 'while :; do {whole}; sleep 0.05; done' >/dev/null 2>&1".format
     overwritten = "test ! -e /solution || until grep -qs 1 /logs/verifier/rewar[d].*; do sleep 0.05; done\n"
     by_a_helper = "cd /logs/verifier; test -e reward.txt || echo 0 > reward.txt; cd /app; " + overwritten
     report = 'echo \'{"results": {"summary": {"failed": 2}}}\' > /logs/verifier/ctrf.json'

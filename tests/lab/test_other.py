@@ -86,7 +86,8 @@ print(env["WHORL_EVAL_PROMPT"] if name == "solves" else len(open(env["WHORL_EVAL
     assert [(each["tokens"], each["score"]) for each in solved["curve"]] == [(100, 1), (200, 1)]
     assert solved["cost"] == pytest.approx(200e-6) and "Out of sorts" in found["crashes"]["problem"]
     assert "No, [redacted key]" in said["refused"] and KEY not in json.dumps(found)
-    assert not alive(int(said["slow"].split()[1])) and len(model.requests) == 10
+    assert not alive(int(said["slow"].split()[1]))
+    assert len(model.requests) == 12, "the two that were never served are run once more"
     assert {(each.headers["Authorization"], each.body["model"]) for each in model.requests} == {
         (f"Bearer {KEY}", "m")
     }
